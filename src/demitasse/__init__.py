@@ -1,0 +1,47 @@
+"""Caffe's layers, fused and fast, for PyTorch.
+
+Names load on first use, so that importing the package, or asking the command for help, does not import PyTorch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "accelerate": "nn",
+    "data_normalize": "ops.data_normalize",
+    "empty_cache": "backends.pool",
+    "gram": "ops.gram",
+    "lrn": "ops.lrn",
+    "mvn": "ops.mvn",
+    "stylize": "style.transfer",
+    "tv_loss": "ops.tv_loss",
+    "use_backend": "backends",
+}
+__all__ = ["accelerate", "data_normalize", "empty_cache", "gram", "lrn", "mvn", "nn", "stylize", "tv_loss", "use_backend"]
+
+if TYPE_CHECKING:
+    from demitasse import nn
+    from demitasse.backends import use_backend
+    from demitasse.backends.pool import empty_cache
+    from demitasse.nn import accelerate
+    from demitasse.ops.data_normalize import data_normalize
+    from demitasse.ops.gram import gram
+    from demitasse.ops.lrn import lrn
+    from demitasse.ops.mvn import mvn
+    from demitasse.ops.tv_loss import tv_loss
+    from demitasse.style.transfer import stylize
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'demitasse' has no attribute {name!r}")
+        if name in _HOMES:
+            globals()[name] = getattr(import_module(f"demitasse.{_HOMES[name]}"), name)
+        else:
+            import_module(f"demitasse.{name}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

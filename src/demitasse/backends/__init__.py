@@ -1,0 +1,67 @@
+"""The back ends, and which one a tensor takes.
+
+A back end is a package with one module for each operation. A module has `forward(x, y, *arguments)` and
+`backward(x, dy, dx, *arguments)`, which fill `y` and `dx`. They are given checked arguments and dense tensors that are
+not empty, where `y`, `dy` and `dx` have the layout of `x` if they have its shape.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from types import ModuleType
+
+from torch import Tensor
+
+NAMES = ("numba", "reference")
+
+
+def _checked(name: str, source: str) -> str:
+    if name not in NAMES:
+        raise ValueError(f"{source} must be one of {', '.join(map(repr, NAMES))}, got {name!r}")
+    return name
+
+
+class _Request(threading.local):
+    def __init__(self) -> None:
+        # Set here, as torch.compile does not see a class attribute of a thread-local.
+        name = os.environ.get("DEMITASSE_BACKEND")
+        self.name = _checked(name, "DEMITASSE_BACKEND") if name else None
+
+
+_request = _Request()
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Run this thread's layers on the named back end, or raise where it cannot run them.
+
+    A backward pass uses the back end of its forward pass, wherever it is called.
+
+    >>> with dt.use_backend("reference"):
+    ...     dt.mvn(torch.tensor([[[1.0, 3.0]]]))
+    tensor([[[-1.,  1.]]])
+    """
+    previous, _request.name = _request.name, _checked(name, "the back end")
+    try:
+        yield
+    finally:
+        _request.name = previous
+
+
+def choose(x: Tensor) -> str:
+    """The name of the back end for `x`."""
+    name = _request.name
+    if name is None:
+        return "numba" if x.is_cpu else "reference"
+    if name == "numba" and not x.is_cpu:
+        raise ValueError(f"the back end 'numba' runs CPU tensors, got one on {x.device}")
+    return name
+
+
+@functools.cache
+def kernels(backend: str, operation: str) -> ModuleType:
+    """The module that runs an operation on a back end."""
+    return import_module(f"demitasse.backends.{backend}.{operation}")

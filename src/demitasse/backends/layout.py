@@ -1,0 +1,69 @@
+"""The two memory layouts that kernels read in place.
+
+*Planar* is PyTorch's contiguous layout. In the *interleaved* one, channels-last, axis 1 varies fastest.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+def is_interleaved(x: Tensor) -> bool:
+    """Whether `x` is channels-last, or a slice of such a tensor."""
+    return not x.is_contiguous() and x.ndim > 2 and x.stride(1) == 1 and x.shape[1] > 1 and math.prod(x.shape[2:]) > 1
+
+
+def dense(x: Tensor, interleaved: bool) -> Tensor:
+    """`x` without gaps in the given layout: its own memory if it is so already."""
+    if not interleaved:
+        return x.contiguous()
+    if x.ndim == 4:
+        return x.contiguous(memory_format=torch.channels_last)
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def strides(shape: Sequence[int], interleaved: bool) -> list[int]:
+    """The strides of a dense tensor."""
+    axes = (0, *range(2, len(shape)), 1) if interleaved else range(len(shape))
+    result, step = [0] * len(shape), 1
+    for axis in reversed(axes):
+        result[axis] = step
+        step = step * torch.sym_max(shape[axis], 1)
+    return result
+
+
+class Spec(NamedTuple):
+    """All that a launch needs to know of a dense tensor, apart from its address."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    interleaved: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def channels(self) -> int:
+        return self.shape[1]
+
+    @property
+    def positions(self) -> int:
+        """The number of values in a plane."""
+        return math.prod(self.shape[2:])
+
+    @property
+    def position_stride(self) -> int:
+        return self.channels if self.interleaved else 1
+
+    @property
+    def channel_stride(self) -> int:
+        return 1 if self.interleaved else self.positions
+
+
+def working_type(dtype: torch.dtype) -> torch.dtype:
+    """The type that values stored as `dtype` are computed in."""
+    return torch.float64 if dtype == torch.float64 else torch.float32

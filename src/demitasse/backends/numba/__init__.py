@@ -1,0 +1,1 @@
+"""CPU kernels, written in Numba on explicit SIMD vectors."""

@@ -1,0 +1,237 @@
+"""G = c X Xᵀ for X of shape (M, N, K), and dX = s (dG + dGᵀ) X.
+
+The forward computes the columns of G, a panel at a time, down to the diagonal, and mirrors them. Long sums are cut
+into parts, which threads share and which are added up in float64.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from demitasse.backends.layout import Spec
+from demitasse.backends.numba.launch import (
+    Launch,
+    Run,
+    Scratch,
+    in_turn,
+    lane_count,
+    piece_count,
+    plan_backward,
+    plan_forward,
+    round_up,
+)
+from demitasse.backends.numba.matrix import ROWS, Product, multiply, pack, product, tile, transpose
+from demitasse.backends.numba.memory import Ptr, halved, lanes, load, prefetch, single, store, zeros
+from demitasse.backends.numba.vector import Vec, fma, fold_sum, inline, widen
+
+_DEPTH = 192  # Positions in a block: two panels of it fit in the first-level cache.
+_DOT_DEPTH = 1024
+_DOT_ROWS = 96
+_PART = 16384  # Positions that are summed in the working type, block by block.
+
+
+class Shape(NamedTuple):
+    interleaved: bool
+    by_dots: bool
+    total: int
+    n: int
+    k: int
+    depth: int
+    part: int
+    parts: int
+    shares: int  # Threads that share the panels of one part.
+    size: int  # Of the sums of one part.
+    scale: float
+
+
+@inline
+def _column(j: int, width: int) -> int:
+    """Where the sums of the panel that starts at column `j` are: each earlier one has a row for each column so far."""
+    return j * (j + width) // 2
+
+
+@inline
+def _fetch(x: Ptr, start: int, first: int, last: int, shape: Shape) -> None:
+    """Prefetch some of the N equal runs of the block that starts at position `start`."""
+    for run in range(first, min(last, shape.n)):
+        i = start * shape.n + run * shape.depth if shape.interleaved else start + run * shape.k
+        for offset in range(0, shape.depth, lanes(x)):
+            prefetch(x, i + offset)
+
+
+@inline
+def _add_panel(x: Ptr, ahead: int, panels: Ptr, depth: int, j: int, sums: Ptr, fresh: bool, shape: Shape) -> None:
+    """Add one block's products to the sums of a panel."""
+    width = lanes(sums)
+    rows, mask = min(j + width, shape.n), width - 1
+    tiles = (rows + ROWS - 1) // ROWS
+    for t in range(tiles):
+        _fetch(x, ahead, j + t * width // tiles, j + (t + 1) * width // tiles, shape)
+        i = t * ROWS
+        r0, r1, r2, r3, r4, r5 = i, i + 1, i + 2, i + 3, i + 4, i + 5
+        offsets = (
+            (r0 & ~mask) * depth + (r0 & mask), (r1 & ~mask) * depth + (r1 & mask),
+            (r2 & ~mask) * depth + (r2 & mask), (r3 & ~mask) * depth + (r3 & mask),
+            (r4 & ~mask) * depth + (r4 & mask), (r5 & ~mask) * depth + (r5 & mask),
+        )  # fmt: skip
+        products = tile(panels, offsets, width, panels + j * depth, depth)
+        for r in range(ROWS):
+            if i + r < rows:
+                sums[(i + r) * width] = products[r] if fresh else products[r] + sums[(i + r) * width]
+
+
+@inline
+def _dots(a: Ptr, b: Ptr, pitch: int, depth: int) -> tuple[Vec, ...]:
+    """The dot products of three rows of `a` with four rows of `b`."""
+    c00 = c01 = c02 = c03 = c10 = c11 = c12 = c13 = c20 = c21 = c22 = c23 = zeros(a)
+    for k in range(0, depth, lanes(a)):
+        a0, a1, a2 = a[k], a[pitch + k], a[2 * pitch + k]
+        v = b[k]
+        c00, c10, c20 = fma(a0, v, c00), fma(a1, v, c10), fma(a2, v, c20)
+        v = b[pitch + k]
+        c01, c11, c21 = fma(a0, v, c01), fma(a1, v, c11), fma(a2, v, c21)
+        v = b[2 * pitch + k]
+        c02, c12, c22 = fma(a0, v, c02), fma(a1, v, c12), fma(a2, v, c22)
+        v = b[3 * pitch + k]
+        c03, c13, c23 = fma(a0, v, c03), fma(a1, v, c13), fma(a2, v, c23)
+    return c00, c01, c02, c03, c10, c11, c12, c13, c20, c21, c22, c23
+
+
+@inline
+def _add_dots(x: Ptr, start: int, depth: int, rows: Ptr, sums: Ptr, fresh: bool, shape: Shape) -> None:
+    """Add one block's products to all the sums. Few planar rows need no transposing, and waste less at the diagonal."""
+    width, pitch, one = lanes(x), _DOT_DEPTH + lanes(x), single(sums)
+    for r in range(shape.n):
+        for k in range(0, depth, width):
+            rows[r * pitch + k] = load(x + (r * shape.k + start), k, depth)
+    fetched = 0
+    for j in range(0, shape.n, 4):
+        for i in range(0, min(j + 4, shape.n), 3):
+            _fetch(x, start + depth, fetched, fetched + 1, shape)
+            fetched += 1
+            dots = _dots(halved(rows) + i * pitch, halved(rows) + j * pitch, pitch, depth)
+            for n in range(12):
+                r, c = i + n // 4, j + n % 4
+                if r <= c < shape.n:
+                    left = c & -width
+                    at = _column(left, width) + r * width + c - left
+                    total = fold_sum(dots[n], one)
+                    one[at] = total = total if fresh else total + one[at]
+                    if r >= left:
+                        one[_column(left, width) + c * width + r - left] = total
+
+
+@inline
+def _finish_panel(sums: Ptr, j: int, y: Ptr, shape: Shape) -> None:
+    """Add up a panel's parts, and write it and its mirror image."""
+    width, n = lanes(sums), shape.n
+    for r in range(min(j + width, n)):
+        total = widen(sums[r * width])
+        for part in range(1, shape.parts):
+            total += widen(sums[part * shape.size + r * width])
+        sums[r * width] = total * shape.scale
+        store(y + r * n, j, sums[r * width], n)
+    transpose(sums, width, j, min(width, n - j), y + j * n, n)
+
+
+@inline
+def _forward(first: int, last: int, x: Ptr, y: Ptr, shared: Ptr, shape: Shape, panels: Ptr, own: Ptr) -> None:
+    n, width = shape.n, lanes(x)
+    for item in range(first, last):
+        job, share = divmod(item, shape.shares)
+        matrix, part = divmod(job, shape.parts)
+        source, sums = x + matrix * n * shape.k, own if shape.parts == 1 else shared + job * shape.size
+        begin, end = part * shape.part, min((part + 1) * shape.part, shape.k)
+        for start in range(begin, end, shape.depth):
+            depth = min(shape.depth, end - start)
+            if shape.by_dots:
+                _add_dots(source, start, depth, panels, sums, start == begin, shape)
+            elif shape.interleaved:
+                pack(source + start * n, n, depth, n, shape.total - (matrix * shape.k + start) * n, panels)
+            else:
+                for j in range(0, n, width):
+                    transpose(source + (j * shape.k + start), shape.k, min(width, n - j), depth, panels + j * depth, width)
+            for j in range(0, n, width):
+                turn = (n - 1 - j) // width % (2 * shape.shares)  # Back and forth, as panels grow longer.
+                if min(turn, 2 * shape.shares - 1 - turn) != share:
+                    continue
+                at = 0 if shape.k <= shape.depth and not shape.by_dots else _column(j, width)
+                if not shape.by_dots:
+                    _add_panel(source, start + depth, panels, depth, j, sums + at, start == begin, shape)
+                if start + depth == end and shape.parts == 1:
+                    _finish_panel(sums + at, j, y + matrix * n * n, shape)
+
+
+@inline
+def _add_parts(first: int, last: int, x: Ptr, y: Ptr, sums: Ptr, shape: Shape) -> None:
+    width = lanes(sums)
+    for item in range(first, last):
+        matrix, panel = divmod(item, (shape.n + width - 1) // width)
+        start = matrix * shape.parts * shape.size + _column(panel * width, width)
+        _finish_panel(sums + start, panel * width, y + matrix * shape.n * shape.n, shape)
+
+
+@inline
+def _symmetrise(first: int, last: int, x: Ptr, dg: Ptr, dx: Ptr, s: Ptr, n: int, pitch: int, scale: float) -> None:
+    """S = s (dG + dGᵀ), in bands of rows."""
+    width = lanes(s)
+    for item in range(first, last):
+        matrix, band = divmod(item, (n + width - 1) // width)
+        top, rows = matrix * n + band * width, min(width, n - band * width)
+        transpose(dg + (matrix * n * n + band * width), n, n, rows, s + top * pitch, pitch)
+        for r in range(top, top + rows):
+            for j in range(0, n, width):
+                s[r * pitch + j] = (s[r * pitch + j] + load(dg + r * n, j, n)) * scale
+
+
+@inline
+def _planar_backward(first: int, last: int, x: Ptr, dg: Ptr, dx: Ptr, s: Ptr, p: Product) -> None:
+    multiply(first, last, s, x, dx, p)
+
+
+@inline
+def _interleaved_backward(first: int, last: int, x: Ptr, dg: Ptr, dx: Ptr, s: Ptr, p: Product) -> None:
+    multiply(first, last, x, s, dx, p)
+
+
+def _matrices(x: Spec, axis: int) -> tuple[int, int, int, bool]:
+    """M, N, K, and whether each matrix is stored transposed. At axis 1, the order within a row does not matter."""
+    return math.prod(x.shape[: axis - 1]), x.shape[axis - 1], math.prod(x.shape[axis:]), x.interleaved and axis == 2
+
+
+@plan_forward
+def forward(x: Spec, result: torch.dtype, axis: int, scale: float, _: float) -> Run:
+    m, n, k, interleaved = _matrices(x, axis)
+    lanes, cost = lane_count(x.dtype, 2), x.size * max(n // 16, 1)
+    by_dots = not interleaved and n <= _DOT_ROWS and k >= 8 * lanes
+    depth, padded = _DOT_DEPTH if by_dots else _DEPTH, round_up(n, lanes)
+    parts = -(-k // _PART)
+    if by_dots or k >= 8 * n:
+        parts *= piece_count(m * parts, cost)
+    part = round_up(-(-k // parts), lanes) if k > depth else k
+    parts, size = -(-k // part), padded * (padded + lanes) // 2
+    shares = 1 if by_dots else piece_count(m * parts, cost)
+    shape = Shape(interleaved, by_dots, x.size, n, k, depth, part, parts, shares, size, scale)
+    own = 0 if parts > 1 else size if by_dots or k > depth else padded * lanes
+    scratch = Scratch(result, (padded + ROWS + lanes) * (depth + lanes)), Scratch(result, own)
+    types = x.dtype, result, result
+    products = Launch(_forward, *types, shape, *scratch, items=m * parts * shares, cost=cost, lanes=lanes)
+    if parts == 1:
+        return lambda x, y: products(x, y, y)
+    total = Launch(_add_parts, *types, shape, items=m * padded // lanes, cost=m * parts * size, lanes=lanes)
+    return in_turn(result, m * parts * size, products, total)
+
+
+@plan_backward
+def backward(x: Spec, result: torch.dtype, axis: int, _: float, scale: float) -> Run:
+    m, n, k, interleaved = _matrices(x, axis)
+    lanes, types = lane_count(x.dtype, 2), (x.dtype, result, x.dtype, result)
+    pitch = round_up(n, lanes)
+    factor = Launch(_symmetrise, *types, n, pitch, scale, items=m * pitch // lanes, cost=2 * m * n * n, lanes=lanes)
+    if interleaved:
+        body, p = _interleaved_backward, product(m, k, n, n, n, pitch, x.dtype, lanes)
+    else:
+        body, p = _planar_backward, product(m, n, k, n, pitch, k, x.dtype, lanes)
+    gradient = Launch(body, *types, p, items=m * p.strips * p.bands, cost=x.size * max(n // 8, 1), lanes=lanes)
+    return in_turn(result, m * n * pitch, factor, gradient)

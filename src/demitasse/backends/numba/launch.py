@@ -1,0 +1,181 @@
+"""Runs kernels on PyTorch's own threads.
+
+A kernel is a function `body(first, last, *arguments)` that does the items of work from `first` up to `last`. Numba's
+thread pools are not used: they fight PyTorch's, or do not survive a fork or calls from two threads.
+"""
+
+import ctypes
+import functools
+import math
+import os
+import struct
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from demitasse.backends import pool
+from demitasse.backends.layout import Spec, working_type
+from demitasse.backends.numba import host
+from demitasse.backends.numba.compiler import HEADER_SLOTS, Form, Group, Slot, Static, compile_kernel
+
+_GRAIN = 12_000  # Values of the cheapest kind that are worth waking another thread for.
+_KEPT_SCRATCH = 1 << 24
+
+_library = next((Path(torch.__file__).parent / "lib").glob("*torch_cpu.[sd][oyl]*"))
+_parallel_for = ctypes.CDLL(str(_library)).torch_parallel_for  # Part of PyTorch's stable C interface.
+_parallel_for.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p, ctypes.c_char_p]
+
+threads: Callable[[], int] = torch.get_num_threads
+
+
+def _stay_on_one_thread() -> None:
+    # OpenMP's threads do not exist in a forked child, which would wait for them forever.
+    global threads
+    threads = lambda: 1  # noqa: E731
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_stay_on_one_thread)
+
+
+def worker_count(cost: int) -> int:
+    """The threads to use for work as long as copying `cost` values."""
+    return max(1, min(threads(), cost // _GRAIN))
+
+
+def lane_count(dtype: torch.dtype, registers: int) -> int:
+    """The lanes of a vector that fills some registers. Several hide the latency of a chain of instructions."""
+    return registers * host.REGISTER_BYTES // working_type(dtype).itemsize
+
+
+class Scratch(NamedTuple):
+    """Stands for memory that each worker has to itself, uninitialised."""
+
+    dtype: torch.dtype
+    size: int
+
+
+class _Workspace(threading.local):
+    def __init__(self) -> None:
+        self.size = self.address = 0
+
+    def grow(self, size: int) -> tuple[object, int]:
+        """Memory and its address: kept for later launches of this thread, unless it is large."""
+        block = pool.aligned_bytes(size)
+        if size <= _KEPT_SCRATCH:
+            self.block, self.size, self.address = block, size, block.ctypes.data
+        return block, block.ctypes.data
+
+
+_workspace = _Workspace()
+
+
+class Launch:
+    """A kernel with its arguments bound; call it with the tensors.
+
+    Among the arguments, a `torch.dtype` stands for the next tensor of the call. Tensors, `Scratch` and NumPy arrays
+    become pointers to vectors of `lanes` lanes. Booleans and `Static` values are compiled in.
+    """
+
+    def __init__(self, body: Callable[..., None], *arguments: Any, items: int, cost: int, lanes: int) -> None:
+        self._workers = min(worker_count(cost), items)
+        self._items = items
+        self._scratch = self._tensors = 0
+        self._tensor_count = sum(isinstance(argument, torch.dtype) for argument in arguments)
+        self._tail = b""
+        self._arguments = arguments  # Keeps the arrays alive.
+        form = Group(tuple, tuple(map(self._bind, arguments)))
+        self._function = compile_kernel(body, form, lanes).address
+        self._pack = struct.Struct(f"{HEADER_SLOTS + self._tensor_count}q").pack
+
+    def _append(self, kind: str, value: float, stored: str = "") -> Slot:
+        index = HEADER_SLOTS + self._tensor_count + len(self._tail) // 8
+        self._tail += struct.pack("d" if kind == "float" else "q", value)
+        return Slot(kind, index, stored.removeprefix("torch."))
+
+    def _bind(self, argument: Any) -> Form:
+        match argument:
+            case Static():
+                return argument
+            case bool():
+                return Static(argument)
+            case int():
+                return self._append("int", argument)
+            case float():
+                return self._append("float", argument)
+            case np.ndarray():
+                return self._append("pointer", argument.ctypes.data, argument.dtype.name)
+            case Scratch(dtype, size):
+                offset = self._scratch
+                self._scratch += (size * dtype.itemsize // 64 + 1) * 64
+                return self._append("scratch", offset, str(dtype))
+            case torch.dtype():
+                self._tensors += 1
+                return Slot("pointer", HEADER_SLOTS + self._tensors - 1, str(argument).removeprefix("torch."))
+        return Group(type(argument), tuple(map(self._bind, argument)))
+
+    def __call__(self, *tensors: Tensor) -> None:
+        workers, address = self._workers, 0
+        if self._scratch:
+            address = _workspace.address
+            if _workspace.size < self._scratch * workers:
+                _alive, address = _workspace.grow(self._scratch * workers)
+        header = self._pack(workers, self._items, address, self._scratch, *map(Tensor.data_ptr, tensors))
+        if _parallel_for(0, workers, 1, self._function, header + self._tail):
+            raise RuntimeError("PyTorch's thread pool could not run a kernel")
+
+
+Run = Callable[..., None]
+
+
+def in_turn(dtype: torch.dtype, size: int, *launches: Launch) -> Run:
+    """Run some launches on the same tensors and one more: a temporary, through which each feeds the next."""
+
+    def run(*tensors: Tensor) -> None:
+        temporary = pool.empty(tensors[0], (size,), dtype)
+        for launch in launches:
+            launch(*tensors, temporary)
+
+    return run
+
+
+def piece_count(parts: int, cost: int) -> int:
+    """Into how many pieces to cut each of some equal parts of a job, so that all threads have like shares."""
+    workers = worker_count(cost)
+    return 1 if parts >= 4 * workers else workers // math.gcd(parts, workers)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def _planned(plan: Callable[..., Run], tensors: int) -> Run:
+    """Turn `plan(spec of x, type of the second tensor, *arguments)` into `function(x, *other tensors, *arguments)`.
+
+    The plan gives what to call with the tensors. It is kept, so a repeated call does no arithmetic in Python.
+    """
+
+    @functools.lru_cache(maxsize=256)
+    def kept(shape: torch.Size, planar: bool, dtype: torch.dtype, other: torch.dtype, _: int, arguments: Any) -> Run:
+        return plan(Spec(tuple(shape), dtype, not planar), other, *arguments)
+
+    def run(*given: Any) -> None:
+        x = given[0]
+        kept(x.shape, x.is_contiguous(), x.dtype, given[1].dtype, threads(), given[tensors:])(*given[:tensors])
+
+    return run
+
+
+def plan_forward(plan: Callable[..., Run]) -> Run:
+    """Decorates the plan of `forward(x, y, *arguments)`."""
+    return _planned(plan, 2)
+
+
+def plan_backward(plan: Callable[..., Run]) -> Run:
+    """Decorates the plan of `backward(x, dy, dx, *arguments)`."""
+    return _planned(plan, 3)

@@ -1,0 +1,102 @@
+"""The matrix kernel, and a batched product on it.
+
+Its vectors fill two registers. A *panel* is one vector wide, and is stored row after row without gaps.
+"""
+
+from typing import NamedTuple
+
+import torch
+
+from demitasse.backends.layout import working_type
+from demitasse.backends.numba.launch import Scratch, piece_count, round_up
+from demitasse.backends.numba.memory import Ptr, four_columns, halved, lanes, load, prefetch, single, store, zeros
+from demitasse.backends.numba.vector import Vec, fma, inline
+
+ROWS = 6  # Twelve sums, the panel's two registers and one factor fit in AVX2's sixteen registers.
+_STRIP_BYTES = 1 << 18  # Half of a small second-level cache.
+
+
+@inline
+def tile(a: Ptr, rows: tuple[int, ...], step: int, panel: Ptr, depth: int) -> tuple[Vec, ...]:
+    """For each of six offsets `r` in `rows`, the sum of `a[r + k * step] * panel[k]` over `k < depth`."""
+    a0, a1, a2, a3, a4, a5 = a + rows[0], a + rows[1], a + rows[2], a + rows[3], a + rows[4], a + rows[5]
+    c0 = c1 = c2 = c3 = c4 = c5 = zeros(panel)
+    for k in range(depth):
+        b, i = panel[k * lanes(panel)], k * step
+        c0, c1, c2 = fma(single(a0)[i], b, c0), fma(single(a1)[i], b, c1), fma(single(a2)[i], b, c2)
+        c3, c4, c5 = fma(single(a3)[i], b, c3), fma(single(a4)[i], b, c4), fma(single(a5)[i], b, c5)
+    return c0, c1, c2, c3, c4, c5
+
+
+@inline
+def pack(source: Ptr, pitch: int, depth: int, width: int, end: int, panels: Ptr) -> None:
+    """Copy `depth` rows of `width` values into panels. `end` values may be read."""
+    for k in range(depth):
+        for j in range(0, width, lanes(panels)):
+            panels[j * depth + k * lanes(panels)] = load(source, k * pitch + j, end)
+
+
+@inline
+def transpose(source: Ptr, pitch: int, rows: int, columns: int, out: Ptr, out_pitch: int) -> None:
+    """Write the columns of `source` as rows of `out`, each filled up to a multiple of half a vector."""
+    narrow = halved(out)
+    for r in range(0, rows, lanes(narrow)):
+        for j in range(0, columns - 3, 4):
+            a, b, c, d = four_columns(halved(source) + (r * pitch + j), pitch, rows - r)
+            i = j * out_pitch + r
+            narrow[i], narrow[i + out_pitch], narrow[i + 2 * out_pitch], narrow[i + 3 * out_pitch] = a, b, c, d
+    for j in range(columns - columns % 4, columns):
+        for r in range(rows):
+            single(out)[j * out_pitch + r] = single(source)[r * pitch + j]
+
+
+class Product(NamedTuple):
+    """`(m, k) @ (k, n)` for each of a batch. An item is a band of rows, in a strip of columns, of one result."""
+
+    batch: int
+    m: int
+    n: int
+    k: int
+    a_pitch: int
+    b_pitch: int
+    strip: int
+    strips: int
+    band: int
+    bands: int
+    panels: Ptr
+    a_rows: Ptr
+
+
+def product(batch: int, m: int, n: int, k: int, a_pitch: int, b_pitch: int, dtype: torch.dtype, lanes: int) -> Product:
+    dtype = working_type(dtype)
+    strips = -(-n // min(max(_STRIP_BYTES // dtype.itemsize // k, 4 * lanes), 1024))
+    strip = round_up(-(-n // strips), lanes)
+    strips = -(-n // strip)
+    band = round_up(-(-m // piece_count(batch * strips, batch * m * n * max(k // 8, 1))), ROWS)
+    scratch = Scratch(dtype, strip * k), Scratch(dtype, ROWS * a_pitch + lanes)
+    return Product(batch, m, n, k, a_pitch, b_pitch, strip, strips, band, -(-m // band), *scratch)
+
+
+@inline
+def multiply(first: int, last: int, a: Ptr, b: Ptr, c: Ptr, p: Product) -> None:
+    pitch = p.a_pitch
+    for item in range(first, last):
+        job, band = divmod(item, p.bands)
+        matrix, strip = divmod(job, p.strips)
+        left, top = strip * p.strip, band * p.band
+        width, bottom = min(p.strip, p.n - left), min(top + p.band, p.m)
+        if band == 0 or item == first:
+            start = matrix * p.k * p.b_pitch + left
+            pack(b + start, p.b_pitch, p.k, width, p.batch * p.k * p.b_pitch - start, p.panels)
+        own_a, own_c = a + matrix * p.m * pitch, c + matrix * p.m * p.n
+        for row in range(top, bottom, ROWS):
+            for i in range(0, ROWS * pitch, lanes(a)):
+                prefetch(own_a, (row + 2 * ROWS) * pitch + i)
+                p.a_rows[i] = load(own_a, row * pitch + i, p.m * pitch)
+            # From the right: what the last panel spills into the next rows, the others then overwrite.
+            for j in range((width - 1) // lanes(a) * lanes(a), -1, -lanes(a)):
+                sums = tile(p.a_rows, (0, pitch, 2 * pitch, 3 * pitch, 4 * pitch, 5 * pitch), 1, p.panels + j * p.k, p.k)
+                for r in range(ROWS):
+                    start = (row + r) * p.n + left
+                    end = bottom * p.n if p.strips == 1 else min(start + width, bottom * p.n)
+                    store(own_c, start + j, sums[r], end)

@@ -1,0 +1,241 @@
+"""y = (v - origin) / spread * gain + bias, where v is x or its logarithm, and origin and spread may be a plane's own.
+
+Planes are taken in groups: a few planar ones, or the interleaved ones of a sample. A group is measured, its statistics
+become coefficients, and it is rescaled while it is still in the cache. With fewer groups than threads, each is cut into
+pieces, and measuring them is a launch of its own.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from demitasse.backends.layout import Spec, working_type
+from demitasse.backends.numba import statistics
+from demitasse.backends.numba.elementary import log
+from demitasse.backends.numba.ignored import Ignored, ignored_channels, restore
+from demitasse.backends.numba.launch import (
+    Launch,
+    Run,
+    Scratch,
+    in_turn,
+    lane_count,
+    piece_count,
+    plan_backward,
+    plan_forward,
+    round_up,
+)
+from demitasse.backends.numba.memory import Ptr, lanes, load, prefetch, single, store, zeros
+from demitasse.backends.numba.statistics import FIELDS, Mode, Statistics, measure_channels, measure_plane, merge
+from demitasse.backends.numba.vector import Vec, convert, fma, full, inline, sqrt, where, widen
+
+_GROUP = 4096  # Values in a group of small planes.
+_MEASURE, _APPLY, _BOTH = range(3)
+
+
+class Groups(NamedTuple):
+    interleaved: bool
+    planes: int  # In a group.
+    all_planes: int
+    positions: int
+    length: int  # What is cut into pieces: a plane, or an interleaved sample.
+    pieces: int
+    piece: int
+    pitch: int  # Of the tables, which have a column for each plane of a group.
+
+
+class Constants(NamedTuple):
+    """Each repeats after `period` planes, and is stored far enough to load a vector at any of them."""
+
+    origin: Ptr
+    gain: Ptr
+    bias: Ptr
+    period: int
+    eps: float
+
+
+class Coefficients(NamedTuple):
+    """Forward, y = (v - origin) / c * a + b, with c for a range alone.
+
+    Backward, dv = a dy + (v - origin) b + c; or for a range a dy + [v = origin] b + [v = top] c.
+    """
+
+    origin: Vec
+    a: Vec
+    b: Vec
+    c: Vec
+    top: Vec
+
+
+@inline
+def _solve_range(s: Statistics, gain: Vec, bias: Vec, mode: Mode) -> Coefficients:
+    span = where(s.d == s.d, s.high - s.low, math.nan)  # The extremes skip NaN, but the sum does not.
+    flat = span == 0
+    if not mode.backward:
+        return Coefficients(s.low, gain, bias, where(flat, 1, span), s.high)
+    a = where(flat, 0, gain / span)
+    stretch = where(flat, 0, a * fma(s.shift - s.low, s.dy, s.dy_d) / span)
+    return Coefficients(s.low, a, (stretch - a * s.dy) / s.n_low, -stretch / s.n_high, s.high)
+
+
+@inline
+def _solve(s: Statistics, constants: Constants, channel: int, like: Vec, mode: Mode) -> Coefficients:
+    origin, gain, bias = constants.origin[channel], constants.gain[channel], constants.bias[channel]
+    if mode.range:
+        return _solve_range(s, gain, bias, mode)
+    zero, offset = full(gain, 0), s.d / s.n
+    variance = s.d_d / s.n - offset * offset
+    std = where(variance <= 0, 0, sqrt(variance))
+    spread = where(std + constants.eps == 0, 1, std + constants.eps) if mode.stdev else zero + 1
+    a = gain / spread
+    # The origin is split into a number of the working type, and a rest that goes into the constant term.
+    base, extra = (s.shift, offset) if mode.center or mode.backward else (origin, zero)
+    rounded = widen(convert(base + extra, like))
+    rest = where(abs(rounded) < math.inf, base - rounded + extra, 0)
+    if not mode.backward:
+        return Coefficients(rounded, a, bias - rest * a, zero, zero)
+    c = -a * s.dy / s.n if mode.center else zero
+    if not mode.stdev:
+        return Coefficients(zero, a, zero, c, zero)
+    moment = fma(-offset if mode.center else s.shift - origin, s.dy, s.dy_d)
+    b = where(std == 0, 0, -a * moment / (spread * s.n * std))
+    return Coefficients(rounded, a, b, c - rest * b, zero)
+
+
+@inline
+def _result(x: Ptr, dy: Ptr, i: int, end: int, table: Coefficients, mode: Mode) -> Vec:
+    raw = load(x, i, end)
+    v = log(raw) if mode.log else raw
+    origin, a, b, c, top = table
+    if not mode.backward:
+        return fma((v - origin) / c if mode.range else v - origin, a, b)
+    if mode.range:
+        one = full(v, 1)
+        rest = fma(where(v == origin, one, 0), b, where(v == top, one, 0) * c)
+    else:
+        rest = fma(v - origin, b, c) if mode.stdev else full(v, c)
+    dv = fma(load(dy, i, end), a, rest)
+    return dv / raw if mode.log else dv
+
+
+@inline
+def _coefficients(table: Ptr, pitch: int) -> Coefficients:
+    return Coefficients(table[0], table[pitch], table[2 * pitch], table[3 * pitch], table[4 * pitch])
+
+
+@inline
+def _prepare(
+    measured: Ptr, pieces: int, group: int, planes: int, groups: Groups, constants: Constants, table: Ptr, mode: Mode
+) -> None:
+    """Fill a table with the coefficients of a group, from the statistics of its pieces."""
+    pitch = groups.pitch
+    for c in range(0, planes, lanes(table)):
+        s = statistics.read(measured + c, pitch)
+        for piece in range(1, pieces):
+            s = merge(s, statistics.read(measured + piece * FIELDS * pitch + c, pitch))
+        solved = _solve(s, constants, (group * groups.planes + c) % constants.period, zeros(table), mode)
+        for field in range(len(solved)):
+            table[field * pitch + c] = solved[field]
+    if groups.interleaved:  # A vector can start at any channel, and wrap around.
+        for field in range(5 if mode.range else 4):
+            for c in range(field * pitch, field * pitch + lanes(table)):
+                single(table)[c + planes] = single(table)[c]
+
+
+@inline
+def _apply(x: Ptr, dy: Ptr, out: Ptr, size: int, planes: int, groups: Groups, table: Ptr, mode: Mode) -> int:
+    """Rescale a piece of `size` values of each plane, or of them all if interleaved. Gives the number written."""
+    if groups.interleaved:
+        c, step = 0, lanes(x) % planes
+        for i in range(0, size, lanes(x)):
+            prefetch(x, i + 1024)
+            store(out, i, _result(x, dy, i, size, _coefficients(table + c, groups.pitch), mode), size)
+            c = c + step - planes if c + step >= planes else c + step
+        return size
+    end = planes * size
+    for plane in range(planes):
+        coefficients = _coefficients(single(table) + plane, groups.pitch)
+        for i in range(plane * size, (plane + 1) * size, lanes(x)):  # The last vector spills into the next plane.
+            prefetch(x, i + min(end, 16384))
+            store(out, i, _result(x, dy, i, end, coefficients, mode), end)
+    return end
+
+
+@inline
+def _rescale(
+    first: int, last: int, x: Ptr, dy: Ptr, out: Ptr, shared: Ptr,
+    groups: Groups, constants: Constants, mode: Mode, phase: int, own: Ptr, table: Ptr, ignored: Ignored,
+) -> None:  # fmt: skip
+    total, pitch = groups.all_planes * groups.positions, groups.pitch
+    for item in range(first, last):
+        group, piece = divmod(item, groups.pieces)
+        planes = min(groups.planes, groups.all_planes - group * groups.planes)
+        start = group * groups.planes * groups.positions + piece * groups.piece
+        size = min(groups.piece, groups.length - piece * groups.piece)
+        if (mode.center or mode.stdev or mode.range) and phase != _APPLY:
+            measured = own if phase == _BOTH else shared + item * FIELDS * pitch
+            if groups.interleaved:
+                measure_channels(x + start, dy + start, size, total - start, planes, measured, pitch, mode)
+            else:
+                for plane in range(planes):
+                    i = start + plane * size
+                    measure_plane(x + i, dy + i, size, total - i, measured + plane, pitch, mode)
+        if phase != _MEASURE:
+            if piece == 0 or item == first:
+                measured, pieces = (own, 1) if phase == _BOTH else (shared + (item - piece) * FIELDS * pitch, groups.pieces)
+                _prepare(measured, pieces, group, planes, groups, constants, table, mode)
+            written = _apply(x + start, dy + start, out + start, size, planes, groups, table, mode)
+            restore(dy, out, start, start + written, ignored)
+
+
+def _groups(x: Spec, measures: bool, across: bool, uniform: bool) -> tuple[Groups, int]:
+    """The groups and the lanes to use."""
+    positions, channels, interleaved = x.positions, x.channels, x.interleaved
+    if across:
+        positions, interleaved = x.size // x.shape[0], False
+    elif uniform and not measures:
+        positions, interleaved = x.size, False
+    elif not measures and (interleaved or positions == 1):
+        positions, interleaved = x.size // channels, True
+    lanes = lane_count(x.dtype, 2 if interleaved or positions < 256 else 4)
+    all_planes, stride = x.size // positions, channels if interleaved else 1
+    planes = channels if interleaved else min(max(_GROUP // positions, 1), 256)
+    length = positions * stride
+    pieces = piece_count(-(-all_planes // planes), x.size // 2) if measures else -(-length // (4 * _GROUP))
+    piece = round_up(-(-length // pieces), lanes * stride) if interleaved or planes == 1 else length
+    pitch = round_up(planes, lanes) + 2 * lanes
+    return Groups(interleaved, planes, all_planes, positions, length, -(-length // piece), piece, pitch), lanes
+
+
+def _plan(
+    x: Spec, types: tuple[torch.dtype, ...], backward: bool,
+    log: bool, center: bool, spread: str, eps: float, across: bool,
+    origin: tuple[float, ...], gain: tuple[float, ...], bias: tuple[float, ...], ignored: tuple[int, ...], _: torch.dtype,
+) -> Run:  # fmt: skip
+    mode = Mode(log, center, spread == "stdev", spread == "range", backward)
+    measures, period = center or spread != "none", max(map(len, (origin, gain, bias)))
+    groups, lanes = _groups(x, measures, across, period == 1)
+    constants = Constants(*(np.resize(np.array(row), period + lanes) for row in (origin, gain, bias)), period, eps)
+    tables = Scratch(torch.float64, FIELDS * groups.pitch), Scratch(working_type(x.dtype), 5 * groups.pitch)
+    items = -(-groups.all_planes // groups.planes) * groups.pieces
+
+    def launch(phase: int) -> Launch:
+        arguments = *types, torch.float64, groups, constants, mode, phase, *tables, ignored_channels(x, ignored)
+        return Launch(_rescale, *arguments, items=items, cost=x.size * (1 + log + measures), lanes=lanes)
+
+    if measures and groups.pieces > 1:
+        return in_turn(torch.float64, items * FIELDS * groups.pitch, launch(_MEASURE), launch(_APPLY))
+    whole = launch(_BOTH)
+    return lambda x, dy, out: whole(x, dy, out, out)
+
+
+@plan_forward
+def forward(x: Spec, result: torch.dtype, *arguments: Any) -> Run:
+    run = _plan(x, (x.dtype, x.dtype, result), False, *arguments)
+    return lambda x, y: run(x, x, y)
+
+
+@plan_backward
+def backward(x: Spec, result: torch.dtype, *arguments: Any) -> Run:
+    return _plan(x, (x.dtype, result, x.dtype), True, *arguments)

@@ -1,0 +1,60 @@
+"""y[t] = x[t] / x[t-1] - 1 along each plane, and 0 at its start."""
+
+import torch
+
+from demitasse.backends.layout import Spec
+from demitasse.backends.numba import stencil
+from demitasse.backends.numba.ignored import Ignored, ignored_channels, restore
+from demitasse.backends.numba.launch import Launch, Run, lane_count, plan_backward, plan_forward
+from demitasse.backends.numba.memory import Ptr, lanes, load, store
+from demitasse.backends.numba.stencil import Axis, Runs, advance, all_reach, locate, places
+from demitasse.backends.numba.vector import inline, where
+
+_RUN = 4096
+
+
+@inline
+def _forward(first: int, last: int, x: Ptr, y: Ptr, runs: Runs, time: Axis, ignored: Ignored) -> None:
+    for run in range(first, last):
+        start, stop = locate(runs, run)
+        at = start % time.period
+        for i in range(start, stop, lanes(x)):
+            change = load(x, i, stop) / load(x, i - time.stride, stop) - 1
+            if not all_reach(time, at, time.stride, 0):
+                change = where(places(time, at) >= time.stride, change, 0)
+            store(y, i, change, stop)
+            at = advance(time, at)
+        restore(x, y, start, stop, ignored)
+
+
+@inline
+def _backward(first: int, last: int, x: Ptr, dy: Ptr, dx: Ptr, runs: Runs, time: Axis, ignored: Ignored) -> None:
+    for run in range(first, last):
+        start, stop = locate(runs, run)
+        at = start % time.period
+        for i in range(start, stop, lanes(x)):
+            here = load(x, i, stop)
+            own = load(dy, i, stop) / load(x, i - time.stride, stop)
+            following = load(dy, i + time.stride, runs.total) * (load(x, i + time.stride, runs.total) / here / here)
+            if not all_reach(time, at, time.stride, time.stride):
+                own = where(places(time, at) >= time.stride, own, 0)
+                following = where(places(time, at) < time.period - time.stride, following, 0)
+            store(dx, i, own - following, stop)
+            at = advance(time, at)
+        restore(dy, dx, start, stop, ignored)
+
+
+def _plan(body: Run, x: Spec, types: tuple[torch.dtype, ...], ignored: tuple[int, ...]) -> Run:
+    lanes, runs = lane_count(x.dtype, 2), stencil.runs(x.size, _RUN)
+    time = stencil.axis(x.position_stride, x.positions, lanes)
+    return Launch(body, *types, runs, time, ignored_channels(x, ignored), items=runs.number, cost=x.size, lanes=lanes)
+
+
+@plan_forward
+def forward(x: Spec, result: torch.dtype, ignored: tuple[int, ...], _: torch.dtype) -> Run:
+    return _plan(_forward, x, (x.dtype, result), ignored)
+
+
+@plan_backward
+def backward(x: Spec, result: torch.dtype, ignored: tuple[int, ...], _: torch.dtype) -> Run:
+    return _plan(_backward, x, (x.dtype, result, x.dtype), ignored)

@@ -1,0 +1,129 @@
+"""The running sum along each plane, in float64. Its backward is the same sum on the mirror image of the tensor.
+
+A *slab* is a plane, or a sample of interleaved planes. With fewer slabs than threads, each is cut into pieces, and a
+first launch finds the pieces' totals.
+"""
+
+from typing import NamedTuple
+
+import torch
+
+from demitasse.backends.layout import Spec
+from demitasse.backends.numba.compiler import Static
+from demitasse.backends.numba.ignored import Ignored, ignored_channels, restore
+from demitasse.backends.numba.launch import (
+    Launch,
+    Run,
+    Scratch,
+    in_turn,
+    lane_count,
+    piece_count,
+    plan_backward,
+    plan_forward,
+    round_up,
+)
+from demitasse.backends.numba.memory import Ptr, lanes, load, store, zeros
+from demitasse.backends.numba.vector import Vec, flip, inline, slide, widen
+
+
+class Slabs(NamedTuple):
+    total: int
+    length: int
+    pieces: int
+    piece: int
+    row: int  # Values that advance together: whole positions.
+    pitch: int  # The size of a row of carries.
+    stride: Static  # Between a plane's values if several fit in a vector, or else the lanes.
+    mirrored: bool
+
+
+@inline
+def _read(x: Ptr, i: int, slabs: Slabs) -> Vec:
+    if slabs.mirrored:
+        return flip(widen(load(x, slabs.total - i - lanes(x), slabs.total)))
+    return widen(load(x, i, slabs.total))
+
+
+@inline
+def _write(y: Ptr, i: int, v: Vec, end: int, slabs: Slabs) -> None:
+    if slabs.mirrored:
+        store(y + (slabs.total - end), end - i - lanes(y), flip(v), end)
+    else:
+        store(y, i, v, end)
+
+
+@inline
+def _scan(x: Ptr, y: Ptr, start: int, stop: int, end: int, carries: Ptr, slabs: Slabs, writes: bool) -> None:
+    """Lanes past a row spill into what is written next, up to `end`."""
+    stride = slabs.stride
+    if stride == lanes(x):
+        for row in range(start, stop, slabs.row):
+            for column in range(0, slabs.row, lanes(x)):
+                carries[column] += _read(x, row + column, slabs)
+                if writes:
+                    _write(y, row + column, carries[column], end, slabs)
+        return
+    carry, row = carries[0], lanes(x) // stride * stride
+    for i in range(start, stop, row):
+        v = _read(x, i, slabs)
+        for level in range(5):
+            if stride << level < row:
+                v += slide(zeros(carries), v, lanes(x) - (stride << level), lanes(x))
+        if writes:
+            _write(y, i, v + carry, end, slabs)
+        carry += slide(v, v, row - stride, stride)
+    carries[0] = carry
+
+
+@inline
+def _running_sum(
+    first: int, last: int, x: Ptr, y: Ptr, totals: Ptr, slabs: Slabs, writes: int, carries: Ptr, ignored: Ignored
+) -> None:
+    end = last // slabs.pieces * slabs.length + min(last % slabs.pieces * slabs.piece, slabs.length)
+    slab, piece = divmod(first, slabs.pieces)
+    for item in range(first, last):
+        start = slab * slabs.length + piece * slabs.piece
+        stop = min(start + slabs.piece, (slab + 1) * slabs.length)
+        for column in range(0, slabs.row, lanes(x)):
+            carries[column] = zeros(carries)
+            for earlier in range(item - piece * writes, item):
+                carries[column] += totals[earlier * slabs.pitch + column]
+        _scan(x, y, start, stop, end, carries, slabs, writes == 1)
+        if not writes:
+            for column in range(0, slabs.row, lanes(x)):
+                totals[item * slabs.pitch + column] = carries[column]
+        elif slabs.mirrored:
+            restore(x, y, slabs.total - stop, slabs.total - start, ignored)
+        else:
+            restore(x, y, start, stop, ignored)
+        slab, piece = (slab, piece + 1) if piece + 1 < slabs.pieces else (slab + 1, 0)
+
+
+def _plan(x: Spec, source: torch.dtype, result: torch.dtype, ignored: tuple[int, ...], mirrored: bool) -> Run:
+    lanes, stride = lane_count(x.dtype, 2), x.position_stride
+    length = x.positions * stride
+    row = max(lanes // stride, 1) * stride
+    piece = round_up(-(-length // piece_count(x.size // length, x.size // 4)), row)
+    pieces, pitch = -(-length // piece), round_up(row, lanes)
+    slabs = Slabs(x.size, length, pieces, piece, row, pitch, Static(stride if 2 * stride <= lanes else lanes), mirrored)
+    items = x.size // length * pieces
+
+    def launch(writes: int) -> Launch:
+        arguments = slabs, writes, Scratch(torch.float64, pitch), ignored_channels(x, ignored)
+        return Launch(_running_sum, source, result, torch.float64, *arguments, items=items, cost=2 * x.size, lanes=lanes)
+
+    if pieces > 1:
+        return in_turn(torch.float64, items * pitch, launch(0), launch(1))
+    whole = launch(1)
+    return lambda x, y: whole(x, y, y)
+
+
+@plan_forward
+def forward(x: Spec, result: torch.dtype, ignored: tuple[int, ...], _: torch.dtype) -> Run:
+    return _plan(x, x.dtype, result, ignored, mirrored=False)
+
+
+@plan_backward
+def backward(x: Spec, result: torch.dtype, ignored: tuple[int, ...], _: torch.dtype) -> Run:
+    run = _plan(x, result, x.dtype, ignored, mirrored=True)
+    return lambda x, dy, dx: run(dy, dx)

@@ -1,0 +1,86 @@
+"""Memory for outputs.
+
+Touching fresh memory costs a page fault every 4 KB, which takes longer than any of the kernels. So large CPU outputs
+come from a pool, which takes a block back when the last tensor that views it dies.
+"""
+
+import functools
+import math
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from demitasse.backends import layout
+
+SMALLEST = 1 << 20  # The C library keeps smaller blocks itself.
+CAPACITY = 1 << 29  # Bytes of idle blocks.
+_ALIGNMENT = 64
+
+# Oldest first. There is no lock: the garbage collector can return a block in the middle of any line, and a lock could
+# be held across a fork. Whoever pops a key owns its block.
+_idle: dict[int, NDArray[np.uint8]] = {}
+_lent: dict[int, tuple[weakref.ref[NDArray[np.generic]], NDArray[np.uint8]]] = {}
+
+_ARRAY_TYPES: dict[torch.dtype, type] = {
+    torch.float16: np.float16,
+    torch.bfloat16: np.int16,
+    torch.float32: np.float32,
+    torch.float64: np.float64,
+}
+
+
+def empty_cache() -> None:
+    """Give the memory that is kept for later CPU outputs back to the system."""
+    _idle.clear()
+
+
+def aligned_bytes(size: int) -> NDArray[np.uint8]:
+    """New memory that starts on a cache line. NumPy, unlike PyTorch, asks for huge pages."""
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -block.ctypes.data % _ALIGNMENT
+    return block[start : start + size]
+
+
+def _take(size: int) -> NDArray[np.uint8]:
+    for key, block in reversed(_idle.copy().items()):  # The newest is the likeliest to be in the cache.
+        if size <= block.size <= size * 1.25 and _idle.pop(key, None) is not None:
+            return block
+    return aligned_bytes(size)
+
+
+def _give_back(loan: weakref.ref[NDArray[np.generic]]) -> None:
+    _, block = _lent.pop(id(loan))
+    if block.size > CAPACITY:
+        return
+    _idle[id(block)] = block
+    held = 0
+    for key, block in reversed(_idle.copy().items()):
+        held += block.size
+        if held > CAPACITY:
+            _idle.pop(key, None)
+
+
+@functools.lru_cache(maxsize=256)
+def _byte_strides(shape: tuple[int, ...], interleaved: bool, itemsize: int) -> list[int]:
+    return [stride * itemsize for stride in layout.strides(shape, interleaved)]
+
+
+def empty(x: Tensor, shape: Sequence[int] | None, dtype: torch.dtype) -> Tensor:
+    """An uninitialised tensor on the device of the dense `x`: like it, or contiguous if a shape is given."""
+    size = (x.numel() if shape is None else math.prod(shape)) * dtype.itemsize
+    if size < SMALLEST or not x.is_cpu:
+        return torch.empty_like(x, dtype=dtype) if shape is None else x.new_empty(shape, dtype=dtype)
+    strides = None
+    if shape is None:
+        shape = x.shape
+        strides = _byte_strides(shape, not x.is_contiguous(), dtype.itemsize)
+    block = _take(size)
+    array: NDArray[np.generic] = np.ndarray(shape, _ARRAY_TYPES[dtype], block, 0, strides)
+    loan = weakref.ref(array, _give_back)
+    _lent[id(loan)] = loan, block
+    y = torch.from_numpy(array)
+    return y.view(dtype) if dtype == torch.bfloat16 else y

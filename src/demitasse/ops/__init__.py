@@ -1,0 +1,1 @@
+"""The layers: their argument checks and their reference formulas."""

@@ -1,0 +1,157 @@
+"""DataNormalizer: a list of normalising steps."""
+
+import math
+from collections.abc import Sequence
+from typing import overload
+
+import torch
+from torch import Tensor
+
+from demitasse.backends import layout
+from demitasse.ops import _arguments as check
+from demitasse.ops import _planes
+from demitasse.ops._arguments import Data
+from demitasse.ops._steps import PerChannel, Program, Rescale, Stage, program
+
+
+def _run(x: Tensor, stages: Sequence[Stage], ignored: tuple[int, ...]) -> Tensor:
+    if not stages:
+        return x.clone()
+    result = x.dtype
+    for n, stage in enumerate(stages, 1):
+        dtype = result if n == len(stages) else layout.working_type(result)
+        if isinstance(stage, str):
+            x = (_planes.returns if stage == "returns" else _planes.running_sum)(x, ignored, dtype)
+        else:
+            x = _planes.rescale(x, *stage, ignored, dtype)
+    return x
+
+
+def _check_channels(plan: Program, channels: int) -> tuple[int, ...]:
+    """Check what is given by channel against the data, and give the ignored channels."""
+    for name, numbers in (("input_mean", plan.mean), ("input_stdev", plan.stdev)):
+        if numbers is not None and len(numbers) != 1 and len(numbers) != channels:
+            raise ValueError(f"{name} must be one number or one for each of {channels} channels, got {numbers}")
+    if not plan.ignored:
+        return ()
+    if not -channels <= min(plan.ignored) <= max(plan.ignored) < channels:
+        raise ValueError(f"ignore_channels must be among the {channels} channels, got {plan.ignored}")
+    return tuple([c + channels if c < 0 else c for c in plan.ignored])
+
+
+def _normalize(x: Tensor, plan: Program, ignored: tuple[int, ...]) -> Tensor:
+    if plan.measuring_steps and x.numel() == x.shape[0] * x.shape[1] > 0:
+        raise ValueError(
+            f"the step {plan.measuring_steps[0]!r} needs statistics, but each plane of shape {tuple(x.shape)} holds one"
+            " value: for a table, pass x.T[None] to normalise its columns or x[:, None] to normalise its rows"
+        )
+    return _run(x, plan.stages, ignored)
+
+
+def _for_channel(stages: Sequence[Stage], c: int) -> list[Stage]:
+    """The stages with the numbers of one channel alone."""
+    return [
+        stage if isinstance(stage, str) else Rescale(*stage[:5], *[(row[c % len(row)],) for row in stage[5:]])
+        for stage in stages
+    ]
+
+
+def _apart(
+    x: Tensor, label: Tensor, plan: Program, ignored: tuple[int, ...], channel: int | None
+) -> tuple[Tensor, Tensor]:
+    stages: Sequence[Stage] = plan.single_value_stages if math.prod(label.shape[2:]) == 1 else plan.stages
+    if channel is not None:
+        return _normalize(x, plan, ignored), _run(label, () if channel in ignored else _for_channel(stages, channel), ())
+    if label.shape[1] == x.shape[1]:
+        return _normalize(x, plan, ignored), _run(label, stages, ignored)
+    if len(plan.mean or ()) > 1 or len(plan.stdev or ()) > 1:
+        raise ValueError(
+            f"input_mean and input_stdev are given for {x.shape[1]} channels, but label has {label.shape[1]}:"
+            " pass label_data_channel to say whose numbers a label of one channel takes"
+        )
+    return _normalize(x, plan, ignored), _run(label, stages, ())
+
+
+def _joined(
+    x: Tensor, label: Tensor, plan: Program, ignored: tuple[int, ...], channel: int | None
+) -> tuple[Tensor, Tensor]:
+    if label.shape[0] != x.shape[0] or (channel is None and label.shape[1] != x.shape[1]):
+        raise ValueError(
+            f"across_data_and_label needs a label plane for each plane of x, or label_data_channel and one for each"
+            f" sample; got shapes {tuple(x.shape)} and {tuple(label.shape)}"
+        )
+    planes, tails = x.unsqueeze(-1).flatten(2), label.unsqueeze(-1).flatten(2)
+    size = planes.shape[2]
+    if channel is None:
+        both = _normalize(torch.cat([planes, tails], 2), plan, ignored)
+        y = both[..., :size].to(x.dtype)
+    else:
+        both = torch.cat([planes[:, channel : channel + 1], tails], 2)
+        both = _run(both, () if channel in ignored else _for_channel(plan.stages, channel), ())
+        y = _normalize(planes, plan, ignored) if x.shape[1] > 1 else planes
+        y = y.slice_scatter(both[..., :size].to(x.dtype), 1, channel, channel + 1)
+    tail = both[..., size:].to(label.dtype).reshape(label.shape)
+    return layout.dense(y.reshape(x.shape), layout.is_interleaved(x)), layout.dense(tail, layout.is_interleaved(label))
+
+
+def _label_channel(given: int | None, x: Tensor, label: Tensor) -> int | None:
+    if given is None:
+        return None
+    channel, channels = check.integer("label_data_channel", given), x.shape[1]
+    if not -channels <= channel < channels:
+        raise ValueError(f"label_data_channel must be among the {channels} channels, got {given}")
+    if label.shape[1] != 1:
+        raise ValueError(f"label_data_channel={given} needs a label of one channel, got shape {tuple(label.shape)}")
+    return channel + channels if channel < 0 else channel
+
+
+# fmt: off
+@overload
+def data_normalize(
+    x: Data, steps: str | Sequence[str], *, input_mean: PerChannel | None = ..., input_stdev: PerChannel | None = ...,
+    input_range: Sequence[float] | None = ..., output_range: Sequence[float] = ..., ignore_channels: Sequence[int] = ...,
+    label: None = ..., across_data_and_label: bool = ..., label_data_channel: int | None = ...,
+) -> Data: ...
+@overload
+def data_normalize(
+    x: Data, steps: str | Sequence[str], *, input_mean: PerChannel | None = ..., input_stdev: PerChannel | None = ...,
+    input_range: Sequence[float] | None = ..., output_range: Sequence[float] = ..., ignore_channels: Sequence[int] = ...,
+    label: Data, across_data_and_label: bool = ..., label_data_channel: int | None = ...,
+) -> tuple[Data, Data]: ...
+def data_normalize(
+    x: Data, steps: str | Sequence[str], *, input_mean: PerChannel | None = None, input_stdev: PerChannel | None = None,
+    input_range: Sequence[float] | None = None, output_range: Sequence[float] = (0, 1), ignore_channels: Sequence[int] = (),
+    label: Data | None = None, across_data_and_label: bool = False, label_data_channel: int | None = None,
+) -> Data | tuple[Data, Data]:
+    # fmt: on
+    """Apply `steps`, in order, to each plane of `(N, C, ...)`. A 1-D input is one plane.
+
+    - `"log"`: the natural logarithm.
+    - `"center"`: minus `input_mean`, or else the plane's mean.
+    - `"stdev"`: over `input_stdev`, or else the plane's population deviation; a constant plane stays.
+    - `"range"`: `input_range`, or else the plane's extremes, mapped linearly to `output_range`.
+    - `"additive"`: the running sum along the flattened plane.
+    - `"returns"`: `x[t] / x[t-1] - 1` along the flattened plane; the first is 0.
+
+    `input_mean` and `input_stdev` are a number or one for each channel, and `ignore_channels` pass through. With
+    `label` the result is a pair. The label takes the same steps with its own statistics, or, with
+    `across_data_and_label`, as the continuation of the data's planes. `label_data_channel` names the data channel that
+    a label of one channel belongs to.
+
+    >>> dt.data_normalize(torch.tensor([2.0, 3.0, 6.0]), ["range", "additive"])
+    tensor([0.0000, 0.2500, 1.2500])
+    """
+    data = check.tensor("x", x, 1)
+    plan = program(steps, input_mean, input_stdev, input_range, output_range, ignore_channels)
+    across, series = check.flag("across_data_and_label", across_data_and_label), data.ndim == 1
+    data = data[None, None] if series else data
+    ignored = _check_channels(plan, data.shape[1])
+    if label is None:
+        y = _normalize(data, plan, ignored)
+        return check.like(x, y[0, 0] if series else y)
+    given = check.tensor("label", label, 0)
+    if given.device != data.device:
+        raise ValueError(f"label must be on {data.device} like x, got {given.device}")
+    target = given if given.ndim > 1 else given.reshape(1, 1, given.numel()) if series else given.reshape(-1, 1)
+    y, result = (_joined if across else _apart)(data, target, plan, ignored, _label_channel(label_data_channel, data, target))
+    return check.like(x, y[0, 0] if series else y), check.like(label, result.reshape(given.shape))

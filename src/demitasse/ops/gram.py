@@ -1,0 +1,63 @@
+"""Gram matrices."""
+
+import contextlib
+import math
+
+import torch
+from torch import Tensor
+
+from demitasse.backends.layout import working_type
+from demitasse.ops import _arguments as check
+from demitasse.ops._arguments import Data
+from demitasse.ops._define import Operation
+
+
+def reference(x: Tensor, axis: int, scale: float, gradient_scale: float) -> Tensor:
+    rows, device = x.flatten(axis), x.device.type
+    with torch.autocast(device, enabled=False) if device != "meta" else contextlib.nullcontext():
+        products = rows @ rows.mT
+    g = products * 0.5 + products.mT * 0.5  # A library's product can round its two halves differently.
+    if gradient_scale == scale:
+        return g * scale
+    return torch.where(g.isfinite(), g.detach() * scale + (g - g.detach()) * gradient_scale, g * gradient_scale)
+
+
+operation = Operation(
+    "gram",
+    "int axis, float scale, float gradient_scale",
+    reference,
+    output=lambda x, axis, *_: ((*x.shape[:axis], x.shape[axis - 1]), working_type(x.dtype)),
+    reads_interleaved=lambda x, axis, *_: axis <= 2,
+)
+
+
+def lower(axis: int, alpha: float, beta: float, normalize: str | None, gradient: str) -> tuple[int, float]:
+    """Check the arguments of `gram`, and give the axis and `alpha * beta`."""
+    check.one_of("normalize", normalize, (None, "positions", "all"))
+    check.one_of("gradient", gradient, ("exact", "unscaled", "inverse"))
+    scale = check.positive("alpha", alpha) * check.positive("beta", beta)
+    return check.integer("axis", axis), check.positive("alpha * beta", scale)
+
+
+def gram(
+    x: Data, axis: int = 2, alpha: float = 1.0, beta: float = 1.0, normalize: str | None = None, gradient: str = "exact"
+) -> Data:
+    """`G = c X Xᵀ`, where `X` is `x` viewed as `(M, N, K)`; exactly symmetric, and of shape `shape[:axis] + (N,)`.
+
+    `N = shape[axis-1]`, and `K` is the product of the axes from `axis` on. `c = alpha * beta`, over `K` with
+    `normalize="positions"` or over `N K` with `"all"`. The gradient is `s (dG + dGᵀ) X`, with `s = c`
+    (`gradient="exact"`), or as in MyCaffe with `s = 1` (`"unscaled"`) or `s = 1 / c` (`"inverse"`).
+
+    >>> dt.gram(torch.tensor([[[1.0, 2.0], [3.0, 4.0]]]))
+    tensor([[[ 5., 11.],
+             [11., 25.]]])
+    """
+    data = check.tensor("x", x, 2)
+    given, scale = lower(axis, alpha, beta, normalize, gradient)
+    axis = given + data.ndim if given < 0 else given
+    if not 1 <= axis < data.ndim:
+        raise ValueError(f"axis must name an axis after the first of shape {tuple(data.shape)}, got {given}")
+    if normalize is not None:
+        scale /= max(math.prod(data.shape[axis - (normalize == "all") :]), 1)
+    gradient_scale = scale if gradient == "exact" else 1.0 if gradient == "unscaled" else 1 / scale
+    return check.like(x, operation(data, axis, scale, gradient_scale))
