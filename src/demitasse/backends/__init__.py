@@ -61,6 +61,13 @@ def choose(x: Tensor) -> str:
     return name
 
 
+def describe(backend: str) -> str:
+    """What a back end runs on here, or why it cannot run."""
+    if backend == "reference":
+        return "plain PyTorch, on any device"
+    return kernels(backend, "host").describe()
+
+
 @functools.cache
 def kernels(backend: str, operation: str) -> ModuleType:
     """The module that runs an operation on a back end."""

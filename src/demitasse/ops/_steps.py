@@ -139,11 +139,15 @@ def frozen(value: Any) -> Any:
         return value
     if isinstance(value, Tensor | np.ndarray):
         return tuple(value.reshape(-1).tolist())
-    return tuple(value) if isinstance(value, list | tuple | range | set) else value
+    return tuple(value) if isinstance(value, list | tuple | range) else value
 
 
 def program(steps: Any, mean: Any, stdev: Any, input_range: Any, output_range: Any, ignored: Any) -> Program:
     """Check the arguments of `data_normalize` that do not depend on the data, and lower the steps."""
+    for name, numbers in (("input_mean", mean), ("input_stdev", stdev)):
+        if isinstance(numbers, Tensor) and numbers.requires_grad:
+            raise ValueError(f"{name} is a constant and would get no gradient: detach it")
+    ignored = sorted(ignored) if isinstance(ignored, set) else ignored
     given = tuple(map(frozen, (steps, mean, stdev, input_range, output_range, ignored)))
     if torch.compiler.is_compiling():
         return _program(*given)

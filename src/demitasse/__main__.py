@@ -1,0 +1,3 @@
+from demitasse.cli import main
+
+main()

@@ -1,0 +1,37 @@
+"""The `demitasse` command. Each command imports PyTorch inside its body, so that help comes at once."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import demitasse
+from demitasse.cli import info, stylize
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(stylize.stylize)
+app.command()(info.info)
+
+
+@app.callback(invoke_without_command=True)
+def _start(context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    """Caffe's layers, fused and fast, for PyTorch."""
+    if version or context.invoked_subcommand is None:
+        print(f"demitasse {demitasse.__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def _complain(message: str, status: int) -> int:
+    """A user's mistake is one line on standard error."""
+    print("demitasse:", *message.strip().splitlines(), file=sys.stderr)
+    return status
+
+
+def main() -> None:
+    try:
+        status = app(prog_name="demitasse", standalone_mode=False)
+    except typer.TyperException as error:
+        status = _complain(error.format_message(), 2)
+    except (ValueError, TypeError, OSError) as error:
+        status = _complain(str(error), 1)
+    sys.exit(status)

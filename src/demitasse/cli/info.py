@@ -1,0 +1,27 @@
+"""`demitasse info`."""
+
+import platform
+from importlib.metadata import version
+
+import demitasse
+
+
+def info() -> None:
+    """Show versions, back ends and devices."""
+    import torch
+
+    from demitasse import backends
+    from demitasse.style import weights
+
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "numba", "numpy", "pillow"))
+    print(f"demitasse {demitasse.__version__}\nPython {platform.python_version()}, {libraries}\n\nBack ends")
+    for name in backends.NAMES:
+        print(f"  {name:<11}{backends.describe(name)}")
+    print(f"\nDevices\n  {'cpu':<11}{torch.get_num_threads()} threads")
+    for index in range(torch.cuda.device_count()):
+        gpu = torch.cuda.get_device_properties(index)
+        print(f"  {f'cuda:{index}':<11}{gpu.name}, {gpu.total_memory / 1e9:.0f} GB")
+    if torch.backends.mps.is_available():
+        print(f"  {'mps':<11}Apple GPU")
+    cached = weights.cache_file()
+    print(f"\nVGG-16 weights\n  {cached}{'' if cached.exists() else ' (downloaded on first use)'}")

@@ -1,0 +1,38 @@
+"""The device, the precision and the memory of a run."""
+
+import psutil
+import torch
+
+from demitasse.options import StyleOptions
+from demitasse.style.optimiser import HISTORY
+
+_FIXED_BYTES = 600e6
+_BYTES_A_PIXEL = 2600 + 24 * HISTORY  # Measured in float32: features, their gradients, and the optimiser's history.
+_BYTES_A_STYLE_PIXEL = 1200
+
+
+def choose_device(options: StyleOptions) -> torch.device:
+    if options.device is None:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        device = torch.device(options.device)
+        torch.zeros(1, device=device).item()
+    except Exception as error:  # Each kind of missing device has its own kind of error.
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"device {str(options.device)!r} cannot be used: {reason}") from None
+    return device
+
+
+def choose_type(options: StyleOptions, device: torch.device) -> torch.dtype:
+    if options.precision != "auto":
+        return getattr(torch, options.precision)
+    return torch.bfloat16 if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8 else torch.float32
+
+
+def check_memory(options: StyleOptions, device: torch.device, pixels: int, style_pixels: int) -> None:
+    """Refuse a run that the system would kill."""
+    need = _FIXED_BYTES + max(pixels * _BYTES_A_PIXEL, style_pixels * _BYTES_A_STYLE_PIXEL)
+    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+    if need > min(free, options.max_bytes):
+        limit = f"max_memory is {options.max_memory}" if options.max_bytes < free else f"{free / 1e9:.1f} GB is free"
+        raise ValueError(f"size {options.size} needs about {need / 1e9:.1f} GB of memory, but {limit}: choose a smaller size")

@@ -1,0 +1,37 @@
+"""Which sizes to work through, when to leave each, and how much is left to do."""
+
+import math
+from collections.abc import Sequence
+
+from demitasse.options import StyleOptions
+
+_COARSEST = 128  # The least long side that is chosen, in pixels.
+_WINDOW = 10
+# A size is done when the last `_WINDOW` evaluations have lowered the loss by less than this share.
+_FINAL_GAIN, _COARSE_GAIN = 0.01, 0.02
+_USUAL = 80  # Evaluations at one size, as a guess before it starts.
+_MOST = 1000
+
+
+def reductions(options: StyleOptions, shortest: int, stride: int) -> list[int]:
+    """By how much each size is smaller than the final one, coarsest first. `shortest` is the least side of a picture."""
+    possible = (shortest // stride).bit_length()
+    if options.scales is None:
+        return [1 << n for n in reversed(range(max(min((options.size // _COARSEST).bit_length(), possible - 1), 1)))]
+    if options.scales > possible:
+        raise ValueError(f"scales must be at most {possible}, or a side would be under {stride} px; got {options.scales}")
+    return [1 << n for n in reversed(range(options.scales))]
+
+
+def evaluations(losses: Sequence[float], final: bool, iterations: int | None) -> int:
+    """How many evaluations this size will have had at its end: exact once that is no more than it has had."""
+    if final and iterations is not None:
+        return iterations
+    done, most = len(losses), iterations or _MOST
+    if done <= _WINDOW:
+        return min(_USUAL, most)
+    gain, least = losses[-1 - _WINDOW] - losses[-1], losses[-1] * (_FINAL_GAIN if final else _COARSE_GAIN)
+    if not gain > least > 0:
+        return done
+    # The gain falls roughly with the square of the number of evaluations.
+    return min(math.ceil(min((done - _WINDOW / 2) * math.sqrt(gain / least) + _WINDOW / 2, 2 * done + _USUAL)), most)

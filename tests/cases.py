@@ -1,0 +1,148 @@
+"""The table of cases: what every back end is tested on, and what the benchmark times."""
+
+import math
+from dataclasses import dataclass, field
+
+import torch
+
+import demitasse as dt
+
+DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+LAYOUTS = ("contiguous", "channels_last", "strided")
+
+
+@dataclass(frozen=True)
+class Case:
+    layer: str
+    shape: tuple
+    arguments: dict = field(default_factory=dict)
+
+    @property
+    def size(self):
+        return math.prod(self.shape)
+
+    @property
+    def settings(self):
+        return " ".join(f"{name}={value}" for name, value in self.arguments.items()).replace("'", "").replace(", ", ",")
+
+    def __str__(self):
+        return f"{self.layer} {'x'.join(map(str, self.shape))} {self.settings}".strip()
+
+    def __call__(self, x):
+        return getattr(dt, self.layer)(x, **self.arguments)
+
+    def input(self, dtype=torch.float32, layout="contiguous", device="cpu"):
+        generator = torch.Generator().manual_seed(0)
+        if self.layer == "data_normalize":  # Positive, for logarithms and returns.
+            x = torch.rand(self.shape, generator=generator) + 0.5
+        else:
+            x = torch.randn(self.shape, generator=generator) + 0.25
+        return arrange(x.to(device, dtype), layout)
+
+
+def arrange(x, layout):
+    """The same values in another layout."""
+    if layout == "strided":
+        return torch.stack([x, torch.full_like(x, math.nan)], -1)[..., 0]
+    if layout == "channels_last" and x.ndim > 2:
+        return x.movedim(1, -1).contiguous().movedim(-1, 1)
+    return x
+
+
+def case(layer, *shape, **arguments):
+    return Case(layer, shape, arguments)
+
+
+WITHIN = {"region": "within_channel"}
+ALEXNET = {"alpha": 1e-4}
+IMAGENET = {"input_mean": (0.485, 0.456, 0.406), "input_stdev": (0.229, 0.224, 0.225)}
+
+# Tested in every type and layout. Shapes fall on both sides of the kernels' vector, block and thread thresholds.
+TESTED = [
+    case("lrn", 2, 7, 5, 9),
+    case("lrn", 2, 37, 21, 23, size=4, alpha=0.3, beta=0.6, k=2.0),
+    case("lrn", 2, 5, 67, 69, size=3),
+    case("lrn", 3, 3, 11, size=9, beta=-0.4),
+    case("lrn", 70, 6, size=2, beta=0.5),
+    case("lrn", 1, 4, 2, 3, 5, size=1, alpha=0.0),
+    case("lrn", 2, 3, 9, 11, size=3, **WITHIN),
+    case("lrn", 1, 19, 35, 61, size=4, beta=0.6, **WITHIN),
+    case("lrn", 2, 2, 1, 5, size=7, **WITHIN),
+    case("mvn", 2, 3, 5, 7),
+    case("mvn", 1, 3, 91, 211),
+    case("mvn", 3, 37, 17, 19, eps=0.5),
+    case("mvn", 5, 130, 3, 3),
+    case("mvn", 1, 5, 101, 103, across_channels=True),
+    case("mvn", 9, 40, across_channels=True),
+    case("mvn", 4, 6),
+    case("mvn", 2, 9, 2, 3, 5, normalize_variance=False),
+    case("gram", 2, 3, 4, 5),
+    case("gram", 1, 3, 131, 141, normalize="positions"),
+    case("gram", 2, 21, 35, 37, alpha=0.5, beta=3.0, gradient="unscaled"),
+    case("gram", 1, 131, 19, 23, normalize="all", gradient="inverse"),
+    case("gram", 1, 270, 3, 3),
+    case("gram", 5, 3, 7, 2, axis=1),
+    case("gram", 2, 3, 18, 7, axis=-1),
+    case("gram", 6, 1, axis=1),
+    case("tv_loss", 2, 3, 9, 11),
+    case("tv_loss", 1, 3, 67, 301, reduction="mean"),
+    case("tv_loss", 3, 19, 15, 33, beta=2.5, reduction="none"),
+    case("tv_loss", 2, 3, 21, 40, beta=1.0),
+    case("tv_loss", 5, 2, 3, 2, beta=1.0, isotropic=False, reduction="none"),
+    case("tv_loss", 2, 2, 3, 7, 9, beta=1.5, isotropic=False),
+    case("tv_loss", 3, 1, 50, isotropic=False),
+    case("tv_loss", 9, 13, reduction="none"),
+    case("tv_loss", 2, 3, 7, 1),
+    case("data_normalize", 2, 3, 9, 11, steps=["center", "stdev"]),
+    case("data_normalize", 2, 3, 75, 81, steps=["center", "stdev"], **IMAGENET),
+    case("data_normalize", 50, 3, steps=["Center", "STDEV"], **IMAGENET),
+    case("data_normalize", 2, 5, 13, steps=["stdev"], ignore_channels=[1, 4]),
+    case("data_normalize", 2, 19, 7, 9, steps=["range"], output_range=(-1, 3), ignore_channels=[0]),
+    case("data_normalize", 1, 2, 25013, steps=["range"]),
+    case("data_normalize", 2, 4, 33, steps=["log", "range"], input_range=(-1, 1), ignore_channels=[-1]),
+    case("data_normalize", 3, 3, 5, 15, steps=["additive"], ignore_channels=[1]),
+    case("data_normalize", 2, 21, 37, steps=["additive"]),
+    case("data_normalize", 1, 3, 33001, steps=["center", "additive"]),
+    case("data_normalize", 2, 6, 2100, steps=["returns"], ignore_channels=[2]),
+    case("data_normalize", 101, steps=["returns", "additive", "center"]),
+    case("data_normalize", 2, 3, 4, steps=[]),
+]
+
+# Timed in float32, contiguous and channels-last.
+TIMED = [
+    case("lrn", 1, 10, 10, 10),
+    case("lrn", 1, 96, 55, 55, **ALEXNET),
+    case("lrn", 1, 256, 27, 27, **ALEXNET),
+    case("lrn", 32, 96, 55, 55, **ALEXNET),
+    case("lrn", 3, 37, 23, 29, size=9, beta=0.6, k=2.0),
+    case("lrn", 16, 32, 32, 32, size=3, **WITHIN),
+    case("lrn", 10, 60, 200, 250),
+    case("mvn", 1, 10, 10, 10),
+    case("mvn", 1, 16, 56, 56),
+    case("mvn", 1, 96, 55, 55),
+    case("mvn", 16, 512, 7, 7),
+    case("mvn", 3, 37, 101, 103, across_channels=True),
+    case("mvn", 8, 3, 224, 224, normalize_variance=False),
+    case("mvn", 10, 60, 200, 250),
+    case("gram", 1, 10, 10, 10),
+    case("gram", 1, 64, 32, 32),
+    case("gram", 1, 512, 24, 32, normalize="positions"),
+    case("gram", 1, 256, 96, 128, normalize="positions"),
+    case("gram", 16, 32, 28, 28),
+    case("gram", 2, 97, 37, 41, alpha=0.5, normalize="all"),
+    case("gram", 1, 3, 384, 512),
+    case("gram", 1, 64, 600, 780, normalize="positions"),
+    case("tv_loss", 1, 10, 10, 10),
+    case("tv_loss", 1, 3, 128, 131),
+    case("tv_loss", 1, 3, 384, 512, reduction="mean"),
+    case("tv_loss", 64, 3, 32, 32, beta=1.0, isotropic=False, reduction="none"),
+    case("tv_loss", 2, 5, 301, 303, beta=2.5),
+    case("tv_loss", 10, 3, 1000, 1000),
+    case("data_normalize", 1, 10, 10, 10, steps=["center", "stdev"]),
+    case("data_normalize", 1, 3, 224, 224, steps=["center", "stdev"], **IMAGENET),
+    case("data_normalize", 8, 3, 201, 203, steps=["range"]),
+    case("data_normalize", 4, 11, 5001, steps=["log", "center", "stdev"], ignore_channels=[1]),
+    case("data_normalize", 32, 8, 4096, steps=["additive"]),
+    case("data_normalize", 7, 5, 2503, steps=["returns"]),
+    case("data_normalize", 10, 3, 1000, 1000, steps=["center", "stdev"]),
+]

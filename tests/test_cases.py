@@ -1,0 +1,70 @@
+"""The table of cases, on every back end."""
+
+from unittest import mock
+
+import pytest
+import torch
+
+import demitasse as dt
+from demitasse.backends.numba import stencil
+from demitasse.ops._define import Operation
+from tests.cases import DTYPES, LAYOUTS, TESTED, TIMED, Case
+from tests.oracle import BACKENDS, assert_matches_reference
+
+KERNELS = [name for name in BACKENDS if name != "reference"]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("case", TESTED, ids=str)
+def test_matches_the_float64_reference(case, dtype, backend):
+    for layout in LAYOUTS:
+        x = case.input(dtype, layout)
+        y, dx = assert_matches_reference(case, x, backend)
+        sums = case.layer in ("gram", "tv_loss")
+        assert y.dtype == (torch.float32 if sums and dtype.itemsize == 2 else dtype)
+        assert dx.dtype == dtype
+        if layout == "channels_last" and x.ndim > 2 and not sums:
+            assert y.movedim(1, -1).is_contiguous()
+
+
+@pytest.mark.parametrize("backend", KERNELS)
+@pytest.mark.parametrize("case", TESTED, ids=str)
+def test_kernels_do_not_fall_back_to_the_reference(case, backend):
+    x = case.input().requires_grad_()
+    with mock.patch.object(Operation, "_by_reference", side_effect=AssertionError), dt.use_backend(backend):
+        case(x).sum().backward()
+    assert x.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("count", [1, 3, 7])
+@pytest.mark.parametrize("case", TESTED + [case for case in TIMED if case.size < 1_000_000], ids=str)
+def test_any_number_of_threads_gives_the_result(case, count, threads):
+    threads(count)
+    for layout in LAYOUTS[:2]:
+        assert_matches_reference(case, case.input(layout=layout), "numba")
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("case", [case for case in TESTED if len(case.shape) == 4], ids=str)
+def test_an_empty_axis_gives_an_empty_or_zero_result(case, backend):
+    by_channel = "input_mean" in case.arguments or "ignore_channels" in case.arguments
+    for axis in (0, 2, 3) if by_channel else range(4):
+        x = case.input().narrow(axis, 0, 0)
+        y, dx = assert_matches_reference(case, x, backend)
+        assert not y.any() and dx.shape == x.shape
+
+
+@pytest.mark.parametrize("backend", KERNELS)
+@pytest.mark.parametrize("layer", [dt.lrn, dt.mvn, dt.gram, dt.tv_loss, lambda x: dt.data_normalize(x, "additive")])
+def test_channels_last_is_read_in_place(layer, backend):
+    x = torch.randn(2, 5, 6, 7).contiguous(memory_format=torch.channels_last)
+    with torch.profiler.profile() as profile, dt.use_backend(backend):
+        layer(x)
+    assert not {"aten::copy_", "aten::clone"} & {event.name for event in profile.events()}
+
+
+@pytest.mark.parametrize("layer", [Case("lrn", (2, 5, 6, 13)), Case("tv_loss", (2, 5, 6, 13))], ids=str)
+def test_axes_too_long_for_32_bits_use_64(layer, monkeypatch):
+    monkeypatch.setattr(stencil, "INT32_PERIOD", 0)
+    assert_matches_reference(layer, layer.input(), "numba")

@@ -1,0 +1,104 @@
+"""Threads, forks, other processors, and installs that cannot be written to."""
+
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+
+import demitasse as dt
+from demitasse import backends
+from tests.cases import TESTED
+
+ROOT = Path(__file__).parent.parent
+THREADED = [case for case in TESTED if case.size > 25_000]
+INPUTS = [case.input() for case in THREADED]
+forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+
+
+def run_all(_=None):
+    return [case(x) for case, x in zip(THREADED, INPUTS, strict=True)]
+
+
+def python(*arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, *arguments], env=os.environ | environment, cwd=ROOT, capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+def test_four_threads_get_the_same_bits():
+    expected = run_all()
+    with ThreadPoolExecutor(4) as pool:
+        for results in pool.map(run_all, range(24)):
+            torch.testing.assert_close(results, expected, rtol=0, atol=0)
+
+
+@forks
+def test_forked_data_loader_workers_get_the_same_values():
+    expected = run_all()
+    loader = torch.utils.data.DataLoader(range(4), collate_fn=run_all, num_workers=2, multiprocessing_context="fork", timeout=120)
+    for results in loader:
+        torch.testing.assert_close(results, expected)
+
+
+def _as_arrays():
+    return [y.numpy() for y in run_all()]
+
+
+@forks
+def test_a_plain_fork_does_not_wait_for_the_parents_threads():
+    expected = run_all()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        torch.testing.assert_close([torch.tensor(y) for y in pool.apply_async(_as_arrays).get(120)], expected)
+
+
+def test_use_backend_holds_for_its_own_thread_and_block():
+    x, seen = torch.zeros(1), []
+    with dt.use_backend("reference"):
+        thread = threading.Thread(target=lambda: seen.append(backends.choose(x)))
+        thread.start()
+        thread.join()
+        seen.append(backends.choose(x))
+    assert [*seen, backends.choose(x)] == ["numba", "reference", "numba"]
+
+
+def test_the_environment_chooses_a_back_end():
+    code = "import sys, torch, demitasse as dt; dt.lrn(torch.ones(1, 1)); print('numba' in sys.modules)"
+    assert python("-c", code, DEMITASSE_BACKEND="reference") == "False"
+
+
+def test_importing_the_package_does_not_import_pytorch():
+    assert python("-c", "import sys, demitasse; print('torch' in sys.modules)") == "False"
+
+
+def test_runs_where_no_cache_can_be_written(tmp_path):
+    # Files stand where the cache folders would go, which stops root too.
+    package = shutil.copytree(ROOT / "src/demitasse", tmp_path / "demitasse", ignore=shutil.ignore_patterns("__pycache__"))
+    for folder in {path.parent for path in package.rglob("*.py")}:
+        (folder / "__pycache__").touch()
+    blocked = str(package / "__pycache__")
+    code = "import torch, demitasse as dt; print(dt.__file__, dt.tv_loss(torch.eye(2)).item())"
+    output = python("-c", code, PYTHONPATH=str(tmp_path), HOME=blocked, XDG_CACHE_HOME=blocked, NUMBA_CACHE_DIR=blocked)
+    assert output == f"{package / '__init__.py'} 2.0"
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_a_second_process_loads_kernels_from_the_cache():
+    dt.tv_loss(torch.eye(2))
+    output = python("-c", "import torch, demitasse as dt; dt.tv_loss(torch.eye(2))", NUMBA_DEBUG_CACHE="1")
+    assert "data loaded" in output and "data saved" not in output
+
+
+def test_the_oldest_processors_get_the_same_results():
+    """On x86 that is SSE2: 128-bit vectors, and no instructions for FMA, masks or float16."""
+    chosen = "(test_matches_the and float32 or test_every_16_bit) and numba"
+    arguments = "-m", "pytest", "-q", "tests/test_cases.py", "tests/test_accuracy.py", "-k", chosen
+    assert " passed" in python(*arguments, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
