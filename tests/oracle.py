@@ -1,5 +1,6 @@
 """Comparing a back end with the reference in float64."""
 
+import functools
 import math
 from contextlib import contextmanager
 from unittest import mock
@@ -7,7 +8,8 @@ from unittest import mock
 import torch
 
 import demitasse as dt
-from demitasse.backends import layout, pool
+from demitasse.backends import pool
+from demitasse.ops import _define
 
 BACKENDS = ("numba", "reference")
 _FENCE = 128
@@ -20,7 +22,7 @@ def assert_close(got, expected, tolerance=None):
     finite = expected[expected.isfinite()]
     scale = finite.abs().max().item() if finite.numel() else 0.0
     info = torch.finfo(got.dtype)
-    expected = torch.where(expected.abs() > info.max, expected * math.inf, expected).cpu()
+    expected = torch.where(expected.to(got.dtype).isinf(), expected * math.inf, expected).cpu()
     atol = tolerance * scale + info.tiny * info.eps
     torch.testing.assert_close(got.double().cpu(), expected, rtol=info.eps, atol=atol, equal_nan=True)
 
@@ -30,15 +32,15 @@ def fenced_outputs():
     """New buffers start as NaN, and a kernel that writes outside one fails the test."""
     fences = []
 
-    def empty(x, shape, dtype):
-        interleaved, shape = shape is None and not x.is_contiguous(), x.shape if shape is None else shape
-        memory = torch.full((math.prod(shape) + 2 * _FENCE,), math.nan, dtype=dtype, device=x.device)
+    def empty(spec, x):
+        memory = torch.full((spec.size + 2 * _FENCE,), math.nan, dtype=spec.dtype, device=x.device)
         memory[:_FENCE] = memory[-_FENCE:] = 7
         fences.extend([memory[:_FENCE], memory[-_FENCE:]])
-        return memory.new_empty(0).set_(memory.untyped_storage(), _FENCE, shape, layout.strides(shape, interleaved))
+        return memory.new_empty(0).set_(memory.untyped_storage(), _FENCE, spec.shape, spec.strides)
 
-    with mock.patch.object(pool, "empty", empty):
-        yield fences
+    allocator = mock.patch.object(pool, "allocator", lambda spec, *_: functools.partial(empty, spec))
+    with allocator, mock.patch.object(_define, "_plans", {}):
+        yield
     assert all((fence == 7).all() for fence in fences)
 
 

@@ -1,5 +1,6 @@
 """The table of cases, on every back end."""
 
+import itertools
 from unittest import mock
 
 import pytest
@@ -9,7 +10,7 @@ import demitasse as dt
 from demitasse.backends.numba import stencil
 from demitasse.ops._define import Operation
 from tests.cases import DTYPES, LAYOUTS, TESTED, TIMED, Case
-from tests.oracle import BACKENDS, assert_matches_reference
+from tests.oracle import BACKENDS, assert_matches_reference, fenced_outputs, forward_and_backward
 
 KERNELS = [name for name in BACKENDS if name != "reference"]
 
@@ -37,12 +38,17 @@ def test_kernels_do_not_fall_back_to_the_reference(case, backend):
     assert x.grad.isfinite().all()
 
 
-@pytest.mark.parametrize("count", [1, 3, 7])
 @pytest.mark.parametrize("case", TESTED + [case for case in TIMED if case.size < 1_000_000], ids=str)
-def test_any_number_of_threads_gives_the_result(case, count, threads):
-    threads(count)
-    for layout in LAYOUTS[:2]:
-        assert_matches_reference(case, case.input(layout=layout), "numba")
+def test_any_number_of_threads_gives_the_same_bits(case, threads):
+    for layout, dtype in itertools.product(LAYOUTS[:2], DTYPES[:2]):
+        x = case.input(dtype, layout)
+        threads(1)
+        expected = assert_matches_reference(case, x, "numba")
+        for count in (2, 7):
+            threads(count)
+            with fenced_outputs():
+                y, _, dx = forward_and_backward(case, x, "numba")
+            torch.testing.assert_close((y, dx), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -46,7 +46,7 @@ def test_forked_data_loader_workers_get_the_same_values():
     expected = run_all()
     loader = torch.utils.data.DataLoader(range(4), collate_fn=run_all, num_workers=2, multiprocessing_context="fork", timeout=120)
     for results in loader:
-        torch.testing.assert_close(results, expected)
+        torch.testing.assert_close(results, expected, rtol=0, atol=0)
 
 
 def _as_arrays():

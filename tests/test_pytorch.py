@@ -75,7 +75,7 @@ def test_the_second_derivative_of_tv_holds_on_a_flat_picture():
         (_planes.running_sum, ([], torch.float32)),
         (_planes.returns, ([0], torch.float32)),
     ],
-    ids=lambda value: getattr(value, "_name", ""),
+    ids=lambda value: getattr(value, "name", ""),
 )
 def test_operators_pass_opcheck(operation, arguments, layout):
     x = SMALL[-1].input(layout=layout)

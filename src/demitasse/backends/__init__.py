@@ -1,8 +1,8 @@
 """The back ends, and which one a tensor takes.
 
-A back end is a package with one module for each operation. A module has `forward(x, y, *arguments)` and
-`backward(x, dy, dx, *arguments)`, which fill `y` and `dx`. They are given checked arguments and dense tensors that are
-not empty, where `y`, `dy` and `dx` have the layout of `x` if they have its shape.
+A back end is a package with one module for each operation. A module has `forward` and `backward`, which take the
+`Spec` of the input, that of the result, and the checked arguments. They give a function that fills `y` from `(x, y)`,
+or `dx` from `(x, dy, dx)`. The tensors are dense and not empty.
 """
 
 import functools

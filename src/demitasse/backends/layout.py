@@ -4,7 +4,6 @@
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -16,6 +15,10 @@ def is_interleaved(x: Tensor) -> bool:
     return not x.is_contiguous() and x.ndim > 2 and x.stride(1) == 1 and x.shape[1] > 1 and math.prod(x.shape[2:]) > 1
 
 
+def is_dense(x: Tensor, interleaved: bool) -> bool:
+    return (x.movedim(1, -1) if interleaved else x).is_contiguous()
+
+
 def dense(x: Tensor, interleaved: bool) -> Tensor:
     """`x` without gaps in the given layout: its own memory if it is so already."""
     if not interleaved:
@@ -23,16 +26,6 @@ def dense(x: Tensor, interleaved: bool) -> Tensor:
     if x.ndim == 4:
         return x.contiguous(memory_format=torch.channels_last)
     return x.movedim(1, -1).contiguous().movedim(-1, 1)
-
-
-def strides(shape: Sequence[int], interleaved: bool) -> list[int]:
-    """The strides of a dense tensor."""
-    axes = (0, *range(2, len(shape)), 1) if interleaved else range(len(shape))
-    result, step = [0] * len(shape), 1
-    for axis in reversed(axes):
-        result[axis] = step
-        step = step * torch.sym_max(shape[axis], 1)
-    return result
 
 
 class Spec(NamedTuple):
@@ -45,6 +38,15 @@ class Spec(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def strides(self) -> list[int]:
+        axes = (0, *range(2, len(self.shape)), 1) if self.interleaved else range(len(self.shape))
+        strides, step = [0] * len(self.shape), 1
+        for axis in reversed(axes):
+            strides[axis] = step
+            step = step * torch.sym_max(self.shape[axis], 1)
+        return strides
 
     @property
     def channels(self) -> int:

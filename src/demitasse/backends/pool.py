@@ -4,17 +4,15 @@ Touching fresh memory costs a page fault every 4 KB, which takes longer than any
 come from a pool, which takes a block back when the last tensor that views it dies.
 """
 
-import functools
-import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from demitasse.backends import layout
+from demitasse.backends.layout import Spec
 
 SMALLEST = 1 << 20  # The C library keeps smaller blocks itself.
 CAPACITY = 1 << 29  # Bytes of idle blocks.
@@ -64,23 +62,22 @@ def _give_back(loan: weakref.ref[NDArray[np.generic]]) -> None:
             _idle.pop(key, None)
 
 
-@functools.lru_cache(maxsize=256)
-def _byte_strides(shape: tuple[int, ...], interleaved: bool, itemsize: int) -> list[int]:
-    return [stride * itemsize for stride in layout.strides(shape, interleaved)]
+def allocator(spec: Spec, source: Spec | None, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """A function that makes an uninitialised tensor of `spec`, when given one of `source` on the device."""
+    shape, strides, dtype = spec.shape, spec.strides, spec.dtype
+    size = spec.size * dtype.itemsize
+    if size < SMALLEST or device.type != "cpu":
+        if spec == source and size:
+            return torch.empty_like
+        template = torch.empty((), dtype=dtype, device=device)  # Passing a type and a device takes longer.
+        return lambda _: template.new_empty_strided(shape, strides)
+    array_type, byte_strides = np.dtype(_ARRAY_TYPES[dtype]), [stride * dtype.itemsize for stride in strides]
 
+    def borrow(_: Tensor) -> Tensor:
+        block = _take(size)
+        array: NDArray[np.generic] = np.ndarray(shape, array_type, block, 0, byte_strides)
+        loan = weakref.ref(array, _give_back)
+        _lent[id(loan)] = loan, block
+        return torch.from_numpy(array).view(dtype) if dtype == torch.bfloat16 else torch.from_numpy(array)
 
-def empty(x: Tensor, shape: Sequence[int] | None, dtype: torch.dtype) -> Tensor:
-    """An uninitialised tensor on the device of the dense `x`: like it, or contiguous if a shape is given."""
-    size = (x.numel() if shape is None else math.prod(shape)) * dtype.itemsize
-    if size < SMALLEST or not x.is_cpu:
-        return torch.empty_like(x, dtype=dtype) if shape is None else x.new_empty(shape, dtype=dtype)
-    strides = None
-    if shape is None:
-        shape = x.shape
-        strides = _byte_strides(shape, not x.is_contiguous(), dtype.itemsize)
-    block = _take(size)
-    array: NDArray[np.generic] = np.ndarray(shape, _ARRAY_TYPES[dtype], block, 0, strides)
-    loan = weakref.ref(array, _give_back)
-    _lent[id(loan)] = loan, block
-    y = torch.from_numpy(array)
-    return y.view(dtype) if dtype == torch.bfloat16 else y
+    return borrow

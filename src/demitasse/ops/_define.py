@@ -1,19 +1,22 @@
 """Makes a PyTorch operation out of a reference formula and the back ends' kernels."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
+from torch import Tensor, get_num_threads, is_grad_enabled
+from torch._C import _are_functorch_transforms_active, _get_tracing_state, _has_storage, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling, is_exporting
 
 from demitasse import backends
 from demitasse.backends import layout, pool
+from demitasse.backends.layout import Spec
 
 _library = torch.library.Library("demitasse", "FRAGMENT")
 _PLAIN = (Tensor, torch.nn.Parameter)
+_KEPT_PLANS = 512
 
 # The result's shape, or None for the shape and layout of the input; and its type.
 Output = tuple[Sequence[int] | None, torch.dtype]
@@ -27,6 +30,66 @@ def _is_transformed() -> bool:
 def _is_plain(x: Tensor) -> bool:
     """Whether the memory of `x` holds its values and nothing watches the dispatcher, so that it can be skipped."""
     return type(x) in _PLAIN and not (_len_torch_dispatch_stack() or x.is_neg() or x._is_zerotensor())
+
+
+class _Plan:
+    """An operation on one back end, made ready for one kind of input, so that a call only allocates and launches."""
+
+    def __init__(self, operation: "Operation", x: Tensor, arguments: tuple[Any, ...], backend: str) -> None:
+        self.operation, self.arguments, self.backend, self.strides = operation, arguments, backend, x.stride()
+        self._x, self._y = operation.specs(x, arguments)
+        self._is_dense = layout.is_dense(x, self._x.interleaved)
+        self._new_x, self._new_y = (pool.allocator(spec, self._x, x.device) for spec in (self._x, self._y))
+        self._kernels = backends.kernels(backend, operation.name)
+        self._forward = self._kernels.forward(self._x, self._y, *arguments) if x.numel() else lambda x, y: y.zero_()
+
+    @functools.cached_property
+    def _backward(self) -> Callable[[Tensor, Tensor, Tensor], object]:
+        return self._kernels.backward(self._x, self._y, *self.arguments) if self._x.size else lambda *_: None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self._is_dense:
+            x = layout.dense(x, self._x.interleaved)
+        y = self._new_y(x)
+        self._forward(x, y)
+        return y
+
+    def backward(self, x: Tensor, dy: Tensor) -> Tensor:
+        if not self._is_dense:
+            x = layout.dense(x, self._x.interleaved)
+        dx = self._new_x(x)
+        self._backward(x, layout.dense(dy, self._y.interleaved), dx)
+        return dx
+
+
+_plans: dict[tuple[Any, ...], _Plan] = {}
+
+
+class _Recorded(torch.autograd.Function):
+    """An operation under autograd without the dispatcher, which costs more than a small kernel."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, plan: _Plan) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.plan = plan
+        return plan.forward(x)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:
+        (x,), plan = ctx.saved_tensors, ctx.plan
+        # A hook on saved tensors can give them back in another layout.
+        if _needs_reference(dy) or not (_is_plain(dy) and _is_plain(x) and x.stride() == plan.strides):
+            return plan.operation.gradient(x, dy, *plan.arguments, plan.backend), None
+        return plan.backward(x, dy), None
+
+
+def _needs_reference(dy: Tensor) -> bool:
+    """Whether the gradient is to be differentiated again, or is batched, which leaves `dy` no storage."""
+    return is_grad_enabled() or _is_transformed() or not _has_storage(dy)
+
+
+# Function.apply spends microseconds on the transforms that never come here.
+_record: Callable[[Tensor, _Plan], Tensor] = super(torch.autograd.Function, _Recorded).apply  # type: ignore[misc]
 
 
 class Operation:
@@ -44,41 +107,52 @@ class Operation:
         output: Callable[..., Output] = lambda x, *_: (None, x.dtype),
         reads_interleaved: Callable[..., bool] = lambda *_: True,
     ) -> None:
-        self._name, self._reference, self._output, self._reads_interleaved = name, reference, output, reads_interleaved
-        self.operator = self._register(name, f"Tensor x, {schema}", self._forward, self._fake_forward)
-        self.backward_operator = self._register(
-            f"{name}_backward", f"Tensor x, Tensor dy, {schema}", self._backward, self._fake_backward
-        )
+        self.name, self._reference, self._output, self._reads_interleaved = name, reference, output, reads_interleaved
+        self.operator = self._register(name, f"Tensor x, {schema}", backward=False)
+        self.backward_operator = self._register(f"{name}_backward", f"Tensor x, Tensor dy, {schema}", backward=True)
+
+        def remember(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+            ctx.save_for_backward(inputs[0])
+            ctx.inputs = inputs[1:]
 
         def differentiate(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-            return self._gradient(*ctx.saved_tensors, dy, *ctx.arguments), *[None] * len(ctx.arguments)
-
-        def remember(ctx: Any, inputs: Sequence[Any], output: Tensor | None = None) -> None:
-            ctx.save_for_backward(inputs[0])
-            ctx.arguments = inputs[1:]
-
-        def forward(ctx: Any, *inputs: Any) -> Tensor:
-            remember(ctx, inputs)
-            return self._forward(*inputs)
+            return self.gradient(ctx.saved_tensors[0], dy, *ctx.inputs), *[None] * len(ctx.inputs)
 
         torch.library.register_autograd(self.operator, differentiate, setup_context=remember, lib=_library)
-        # The same without the dispatcher, which costs more than a small kernel.
-        methods = {"forward": staticmethod(forward), "backward": staticmethod(differentiate)}
-        function: Any = type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
-        self._record = super(torch.autograd.Function, function).apply
 
-    @staticmethod
-    def _register(name: str, schema: str, run: Callable[..., Tensor], fake: Callable[..., Tensor]) -> Any:
-        def run_hashable(*inputs: Any) -> Tensor:
-            return run(*(tuple(value) if isinstance(value, list) else value for value in inputs))
+    def _register(self, name: str, schema: str, backward: bool) -> Any:
+        def run(x: Tensor, *inputs: Any) -> Tensor:
+            arguments = tuple(tuple(value) if isinstance(value, list) else value for value in inputs[backward:-1])
+            plan = self._plan(x, arguments, inputs[-1])
+            return plan.backward(x, inputs[0]) if backward else plan.forward(x)
+
+        def fake(x: Tensor, *inputs: Any) -> Tensor:
+            spec = self.specs(x, inputs[backward:-1])[not backward]
+            return x.new_empty_strided(spec.shape, spec.strides, dtype=spec.dtype)
 
         tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
         _library.define(f"{name}({schema}, str backend) -> Tensor", tags=tags)
-        _library.impl(name, run_hashable, "CompositeExplicitAutograd")
+        _library.impl(name, run, "CompositeExplicitAutograd")
         torch.library.register_fake(f"demitasse::{name}", fake, lib=_library)
         return getattr(torch.ops.demitasse, name).default
 
-    def __call__(self, x: Tensor, *arguments: Any) -> Tensor:
+    def specs(self, x: Tensor, arguments: Sequence[Any]) -> tuple[Spec, Spec]:
+        """How the kernels see `x` and `y`."""
+        interleaved = layout.is_interleaved(x) and self._reads_interleaved(x, *arguments)
+        shape, dtype = self._output(x, *arguments)
+        y = Spec(tuple(x.shape), dtype, interleaved) if shape is None else Spec(tuple(shape), dtype, False)
+        return Spec(tuple(x.shape), x.dtype, interleaved), y
+
+    def _plan(self, x: Tensor, arguments: tuple[Any, ...], backend: str) -> _Plan:
+        key = self, x.shape, x.stride(), x.dtype, x.get_device(), arguments, backend, get_num_threads()
+        plan = _plans.get(key)
+        if plan is None:
+            if len(_plans) >= _KEPT_PLANS:
+                _plans.clear()
+            plan = _plans[key] = _Plan(self, x, arguments, backend)
+        return plan
+
+    def run(self, x: Tensor, *arguments: Any) -> Tensor:
         backend = backends.choose(x)
         if backend == "reference" or _is_transformed():
             return self._by_reference(x, *arguments)
@@ -89,53 +163,17 @@ class Operation:
             return self._by_reference(x, *arguments)
         if not _is_plain(x):
             return self.operator(x, *arguments, backend)
-        if x.requires_grad and torch.is_grad_enabled():
-            return self._record(x, *arguments, backend)
-        return self._forward(x, *arguments, backend)
+        plan = self._plan(x, arguments, backend)
+        return _record(x, plan) if x.requires_grad and is_grad_enabled() else plan.forward(x)
+
+    def gradient(self, x: Tensor, dy: Tensor, *inputs: Any) -> Tensor:
+        """`inputs` are the arguments and the back end."""
+        if _needs_reference(dy):
+            return torch.func.vjp(lambda x: self._by_reference(x, *inputs[:-1]), x)[1](dy)[0]
+        return self.backward_operator(x, dy, *inputs)
 
     def _by_reference(self, x: Tensor, *arguments: Any) -> Tensor:
-        shape, dtype = self._output(x, *arguments)
-        y = self._reference(x.to(layout.working_type(x.dtype)), *arguments).to(dtype)
+        y = self._reference(x.to(layout.working_type(x.dtype)), *arguments).to(self._output(x, *arguments)[1])
         if _are_functorch_transforms_active():  # Batched tensors have no layouts.
             return y
-        return layout.dense(y, shape is None and self._is_interleaved(x, arguments))
-
-    def _is_interleaved(self, x: Tensor, arguments: Sequence[Any]) -> bool:
-        return layout.is_interleaved(x) and self._reads_interleaved(x, *arguments)
-
-    def _forward(self, x: Tensor, *inputs: Any) -> Tensor:
-        arguments = inputs[:-1]
-        if not x.is_contiguous():
-            x = layout.dense(x, self._is_interleaved(x, arguments))
-        y = pool.empty(x, *self._output(x, *arguments))
-        if not x.numel():
-            return y.zero_()
-        backends.kernels(inputs[-1], self._name).forward(x, y, *arguments)
-        return y
-
-    def _backward(self, x: Tensor, dy: Tensor, *inputs: Any) -> Tensor:
-        arguments = inputs[:-1]
-        interleaved = self._is_interleaved(x, arguments)
-        x, dy = layout.dense(x, interleaved), layout.dense(dy, interleaved and self._output(x, *arguments)[0] is None)
-        dx = pool.empty(x, None, x.dtype)
-        if x.numel():
-            backends.kernels(inputs[-1], self._name).backward(x, dy, dx, *arguments)
-        return dx
-
-    def _fake_like(self, x: Tensor, arguments: Sequence[Any], dtype: torch.dtype) -> Tensor:
-        return x.new_empty_strided(x.shape, layout.strides(x.shape, self._is_interleaved(x, arguments)), dtype=dtype)
-
-    def _fake_forward(self, x: Tensor, *inputs: Any) -> Tensor:
-        shape, dtype = self._output(x, *inputs[:-1])
-        return self._fake_like(x, inputs[:-1], dtype) if shape is None else x.new_empty(shape, dtype=dtype)
-
-    def _fake_backward(self, x: Tensor, dy: Tensor, *inputs: Any) -> Tensor:
-        return self._fake_like(x, inputs[:-1], x.dtype)
-
-    def _gradient(self, x: Tensor, dy: Tensor, *inputs: Any) -> Tensor:
-        # A gradient that is differentiated again, or batched (which leaves it no storage), comes from the reference.
-        if torch.is_grad_enabled() or _is_transformed() or not torch._C._has_storage(dy):
-            return torch.func.vjp(lambda x: self._by_reference(x, *inputs[:-1]), x)[1](dy)[0]
-        if _is_plain(x) and _is_plain(dy) and not any(type(value) is list for value in inputs):
-            return self._backward(x, dy, *inputs)
-        return self.backward_operator(x, dy, *inputs)
+        return layout.dense(y, self.specs(x, arguments)[1].interleaved)

@@ -21,9 +21,9 @@ def _run(x: Tensor, stages: Sequence[Stage], ignored: tuple[int, ...]) -> Tensor
     for n, stage in enumerate(stages, 1):
         dtype = result if n == len(stages) else layout.working_type(result)
         if isinstance(stage, str):
-            x = (_planes.returns if stage == "returns" else _planes.running_sum)(x, ignored, dtype)
+            x = (_planes.returns if stage == "returns" else _planes.running_sum).run(x, ignored, dtype)
         else:
-            x = _planes.rescale(x, *stage, ignored, dtype)
+            x = _planes.rescale.run(x, *stage, ignored, dtype)
     return x
 
 

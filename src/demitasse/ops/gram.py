@@ -4,6 +4,7 @@ import contextlib
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from demitasse.backends.layout import working_type
@@ -12,10 +13,18 @@ from demitasse.ops._arguments import Data
 from demitasse.ops._define import Operation
 
 
+def _products(rows: Tensor) -> Tensor:
+    n, k = rows.shape[-2:]
+    if torch.compiler.is_exporting() or k <= (block := max(n, 256)):  # Blocks would fix an export's sizes.
+        return rows @ rows.mT
+    # Block by block, as a library may add up all the terms of a product in one running sum.
+    blocks = F.pad(rows, [0, -k % block]).unflatten(-1, (-(-k // block), block)).transpose(-2, -3)
+    return (blocks @ blocks.mT).sum(-3)
+
+
 def reference(x: Tensor, axis: int, scale: float, gradient_scale: float) -> Tensor:
-    rows, device = x.flatten(axis), x.device.type
-    with torch.autocast(device, enabled=False) if device != "meta" else contextlib.nullcontext():
-        products = rows @ rows.mT
+    with contextlib.nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False):
+        products = _products(x.flatten(axis))
     g = products * 0.5 + products.mT * 0.5  # A library's product can round its two halves differently.
     if gradient_scale == scale:
         return g * scale
@@ -60,4 +69,4 @@ def gram(
     if normalize is not None:
         scale /= max(math.prod(data.shape[axis - (normalize == "all") :]), 1)
     gradient_scale = scale if gradient == "exact" else 1.0 if gradient == "unscaled" else 1 / scale
-    return check.like(x, operation(data, axis, scale, gradient_scale))
+    return check.like(x, operation.run(data, axis, scale, gradient_scale))

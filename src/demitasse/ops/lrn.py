@@ -1,5 +1,6 @@
 """Local response normalisation."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -10,7 +11,7 @@ from demitasse.ops._define import Operation
 
 def _window_sum(v: Tensor, axis: int, before: int, after: int) -> Tensor:
     length = v.shape[axis]
-    if isinstance(length, int):  # An exported program with free sizes keeps the whole window.
+    if not torch.compiler.is_exporting():  # An export may meet longer axes.
         before, after = min(before, length), min(after, length)
     padded = F.pad(v, [0, 0] * (v.ndim - 1 - axis) + [before, after])
     # Summed afresh: a running sum cancels after a large value.
@@ -62,11 +63,11 @@ def lrn(
     data, arguments = check.tensor("x", x, 2), lower(size, alpha, beta, k, region)
     if arguments[-1] and data.ndim != 4:
         raise ValueError(f"x must have 4 axes for region='within_channel', got shape {tuple(data.shape)}")
-    return check.like(x, operation(data, *arguments))
+    return check.like(x, operation.run(data, *arguments))
 
 
 def local_response_norm(x: Data, size: int, alpha: float, beta: float, k: float) -> Data:
     """PyTorch's LRN: an even window is the mirror image of Caffe's, and `alpha` and `k` may have any sign."""
     data, size = check.tensor("input", x, 3), _size(size)
     numbers = check.number("alpha", alpha) / size, check.number("beta", beta), check.number("k", k)
-    return check.like(x, operation(data, size // 2, (size - 1) // 2, *numbers, False))
+    return check.like(x, operation.run(data, size // 2, (size - 1) // 2, *numbers, False))

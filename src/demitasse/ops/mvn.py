@@ -27,4 +27,4 @@ def mvn(x: Data, normalize_variance: bool = True, across_channels: bool = False,
     spread, eps, across = lower(normalize_variance, across_channels, eps)
     if eps < _FLOAT32_TINY and data.dtype != torch.float64:
         eps = _FLOAT32_TINY  # Or a constant plane would be 0 / 0.
-    return check.like(x, rescale(data, False, True, spread, eps, across, (0.0,), (1.0,), (0.0,), (), data.dtype))
+    return check.like(x, rescale.run(data, False, True, spread, eps, across, (0.0,), (1.0,), (0.0,), (), data.dtype))

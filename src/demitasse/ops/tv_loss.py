@@ -57,4 +57,4 @@ def tv_loss(x: Data, beta: float = 2.0, reduction: str = "sum", isotropic: bool 
     >>> dt.tv_loss(torch.tensor([[0.0, 3.0], [4.0, 9.0]]), beta=1)
     tensor(5.)
     """
-    return check.like(x, operation(check.tensor("x", x, 2), *lower(beta, reduction, isotropic)))
+    return check.like(x, operation.run(check.tensor("x", x, 2), *lower(beta, reduction, isotropic)))

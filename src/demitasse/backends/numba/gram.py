@@ -7,8 +7,6 @@ into parts, which threads share and which are added up in float64.
 import math
 from typing import NamedTuple
 
-import torch
-
 from demitasse.backends.layout import Spec
 from demitasse.backends.numba.launch import (
     Launch,
@@ -17,8 +15,6 @@ from demitasse.backends.numba.launch import (
     in_turn,
     lane_count,
     piece_count,
-    plan_backward,
-    plan_forward,
     round_up,
 )
 from demitasse.backends.numba.matrix import ROWS, Product, multiply, pack, product, tile, transpose
@@ -200,33 +196,31 @@ def _matrices(x: Spec, axis: int) -> tuple[int, int, int, bool]:
     return math.prod(x.shape[: axis - 1]), x.shape[axis - 1], math.prod(x.shape[axis:]), x.interleaved and axis == 2
 
 
-@plan_forward
-def forward(x: Spec, result: torch.dtype, axis: int, scale: float, _: float) -> Run:
+def forward(x: Spec, y: Spec, axis: int, scale: float, _: float) -> Run:
     m, n, k, interleaved = _matrices(x, axis)
     lanes, cost = lane_count(x.dtype, 2), x.size * max(n // 16, 1)
     by_dots = not interleaved and n <= _DOT_ROWS and k >= 8 * lanes
     depth, padded = _DOT_DEPTH if by_dots else _DEPTH, round_up(n, lanes)
-    parts = -(-k // _PART)
-    if by_dots or k >= 8 * n:
-        parts *= piece_count(m * parts, cost)
+    # The parts depend on the shape alone, so that the result does not depend on the number of threads.
+    most = max(min(64 // m, k // max(4 * n, 512), cost // m // 32768), 1)
+    parts = round_up(-(-k // _PART), 1 << most.bit_length() - 1)
     part = round_up(-(-k // parts), lanes) if k > depth else k
     parts, size = -(-k // part), padded * (padded + lanes) // 2
     shares = 1 if by_dots else piece_count(m * parts, cost)
     shape = Shape(interleaved, by_dots, x.size, n, k, depth, part, parts, shares, size, scale)
     own = 0 if parts > 1 else size if by_dots or k > depth else padded * lanes
-    scratch = Scratch(result, (padded + ROWS + lanes) * (depth + lanes)), Scratch(result, own)
-    types = x.dtype, result, result
+    scratch = Scratch(y.dtype, (padded + ROWS + lanes) * (depth + lanes)), Scratch(y.dtype, own)
+    types = x.dtype, y.dtype, y.dtype
     products = Launch(_forward, *types, shape, *scratch, items=m * parts * shares, cost=cost, lanes=lanes)
     if parts == 1:
-        return lambda x, y: products(x, y, y)
+        return lambda x, y: products.run(x, y, y)
     total = Launch(_add_parts, *types, shape, items=m * padded // lanes, cost=m * parts * size, lanes=lanes)
-    return in_turn(result, m * parts * size, products, total)
+    return in_turn(y.dtype, m * parts * size, products, total)
 
 
-@plan_backward
-def backward(x: Spec, result: torch.dtype, axis: int, _: float, scale: float) -> Run:
+def backward(x: Spec, y: Spec, axis: int, _: float, scale: float) -> Run:
     m, n, k, interleaved = _matrices(x, axis)
-    lanes, types = lane_count(x.dtype, 2), (x.dtype, result, x.dtype, result)
+    lanes, types = lane_count(x.dtype, 2), (x.dtype, y.dtype, x.dtype, y.dtype)
     pitch = round_up(n, lanes)
     factor = Launch(_symmetrise, *types, n, pitch, scale, items=m * pitch // lanes, cost=2 * m * n * n, lanes=lanes)
     if interleaved:
@@ -234,4 +228,4 @@ def backward(x: Spec, result: torch.dtype, axis: int, _: float, scale: float) ->
     else:
         body, p = _planar_backward, product(m, n, k, n, pitch, k, x.dtype, lanes)
     gradient = Launch(body, *types, p, items=m * p.strips * p.bands, cost=x.size * max(n // 8, 1), lanes=lanes)
-    return in_turn(result, m * n * pitch, factor, gradient)
+    return in_turn(y.dtype, m * n * pitch, factor, gradient)

@@ -5,7 +5,6 @@ thread pools are not used: they fight PyTorch's, or do not survive a fork or cal
 """
 
 import ctypes
-import functools
 import math
 import os
 import struct
@@ -28,15 +27,15 @@ _KEPT_SCRATCH = 1 << 24
 
 _library = next((Path(torch.__file__).parent / "lib").glob("*torch_cpu.[sd][oyl]*"))
 _parallel_for = ctypes.CDLL(str(_library)).torch_parallel_for  # Part of PyTorch's stable C interface.
-_parallel_for.argtypes = [ctypes.c_int64] * 3 + [ctypes.c_void_p, ctypes.c_char_p]
-
-threads: Callable[[], int] = torch.get_num_threads
+_ZERO, _ONE = ctypes.c_int64(0), ctypes.c_int64(1)
+_data_ptr = Tensor.data_ptr
+_is_forked = False
 
 
 def _stay_on_one_thread() -> None:
     # OpenMP's threads do not exist in a forked child, which would wait for them forever.
-    global threads
-    threads = lambda: 1  # noqa: E731
+    global _is_forked
+    _is_forked = True
 
 
 if hasattr(os, "register_at_fork"):
@@ -45,7 +44,7 @@ if hasattr(os, "register_at_fork"):
 
 def worker_count(cost: int) -> int:
     """The threads to use for work as long as copying `cost` values."""
-    return max(1, min(threads(), cost // _GRAIN))
+    return max(1, min(torch.get_num_threads(), cost // _GRAIN))
 
 
 def lane_count(dtype: torch.dtype, registers: int) -> int:
@@ -76,7 +75,7 @@ _workspace = _Workspace()
 
 
 class Launch:
-    """A kernel with its arguments bound; call it with the tensors.
+    """A kernel with its arguments bound; run it with the tensors.
 
     Among the arguments, a `torch.dtype` stands for the next tensor of the call. Tensors, `Scratch` and NumPy arrays
     become pointers to vectors of `lanes` lanes. Booleans and `Static` values are compiled in.
@@ -90,8 +89,8 @@ class Launch:
         self._tail = b""
         self._arguments = arguments  # Keeps the arrays alive.
         form = Group(tuple, tuple(map(self._bind, arguments)))
-        self._function = compile_kernel(body, form, lanes).address
-        self._pack = struct.Struct(f"{HEADER_SLOTS + self._tensor_count}q").pack
+        self._function, self._end = ctypes.c_void_p(compile_kernel(body, form, lanes).address), ctypes.c_int64(self._workers)
+        self._pack = struct.Struct(f"{HEADER_SLOTS + self._tensor_count}q{len(self._tail)}s").pack
 
     def _append(self, kind: str, value: float, stored: str = "") -> Slot:
         index = HEADER_SLOTS + self._tensor_count + len(self._tail) // 8
@@ -119,14 +118,14 @@ class Launch:
                 return Slot("pointer", HEADER_SLOTS + self._tensors - 1, str(argument).removeprefix("torch."))
         return Group(type(argument), tuple(map(self._bind, argument)))
 
-    def __call__(self, *tensors: Tensor) -> None:
+    def run(self, *tensors: Tensor) -> None:
         workers, address = self._workers, 0
         if self._scratch:
             address = _workspace.address
             if _workspace.size < self._scratch * workers:
                 _alive, address = _workspace.grow(self._scratch * workers)
-        header = self._pack(workers, self._items, address, self._scratch, *map(Tensor.data_ptr, tensors))
-        if _parallel_for(0, workers, 1, self._function, header + self._tail):
+        frame = self._pack(workers, self._items, address, self._scratch, *map(_data_ptr, tensors), self._tail)
+        if _parallel_for(_ZERO, self._end, self._end if _is_forked else _ONE, self._function, frame):
             raise RuntimeError("PyTorch's thread pool could not run a kernel")
 
 
@@ -135,47 +134,24 @@ Run = Callable[..., None]
 
 def in_turn(dtype: torch.dtype, size: int, *launches: Launch) -> Run:
     """Run some launches on the same tensors and one more: a temporary, through which each feeds the next."""
+    allocate = pool.allocator(Spec((size,), dtype, False), None, torch.device("cpu"))
 
     def run(*tensors: Tensor) -> None:
-        temporary = pool.empty(tensors[0], (size,), dtype)
+        temporary = allocate(tensors[0])
         for launch in launches:
-            launch(*tensors, temporary)
+            launch.run(*tensors, temporary)
 
     return run
 
 
 def piece_count(parts: int, cost: int) -> int:
-    """Into how many pieces to cut each of some equal parts of a job, so that all threads have like shares."""
+    """Into how many pieces to cut each of some equal parts of a job, so that all threads have like shares.
+
+    A result must not depend on this: sums are cut by the shape alone.
+    """
     workers = worker_count(cost)
     return 1 if parts >= 4 * workers else workers // math.gcd(parts, workers)
 
 
 def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
-
-
-def _planned(plan: Callable[..., Run], tensors: int) -> Run:
-    """Turn `plan(spec of x, type of the second tensor, *arguments)` into `function(x, *other tensors, *arguments)`.
-
-    The plan gives what to call with the tensors. It is kept, so a repeated call does no arithmetic in Python.
-    """
-
-    @functools.lru_cache(maxsize=256)
-    def kept(shape: torch.Size, planar: bool, dtype: torch.dtype, other: torch.dtype, _: int, arguments: Any) -> Run:
-        return plan(Spec(tuple(shape), dtype, not planar), other, *arguments)
-
-    def run(*given: Any) -> None:
-        x = given[0]
-        kept(x.shape, x.is_contiguous(), x.dtype, given[1].dtype, threads(), given[tensors:])(*given[:tensors])
-
-    return run
-
-
-def plan_forward(plan: Callable[..., Run]) -> Run:
-    """Decorates the plan of `forward(x, y, *arguments)`."""
-    return _planned(plan, 2)
-
-
-def plan_backward(plan: Callable[..., Run]) -> Run:
-    """Decorates the plan of `backward(x, dy, dx, *arguments)`."""
-    return _planned(plan, 3)

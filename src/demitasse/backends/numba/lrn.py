@@ -7,12 +7,10 @@ ahead of the next and feeds it through a ring, so every tensor passes through me
 
 from typing import NamedTuple
 
-import torch
-
 from demitasse.backends.layout import Spec, working_type
 from demitasse.backends.numba import stencil
 from demitasse.backends.numba.elementary import Exponent, exponent, power
-from demitasse.backends.numba.launch import Launch, Run, lane_count, plan_backward, plan_forward
+from demitasse.backends.numba.launch import Launch, Run, lane_count
 from demitasse.backends.numba.memory import Ptr, lanes, load, prefetch, store, zeros
 from demitasse.backends.numba.stencil import Axis, Ring, Runs, advance, all_reach, get, locate, places, put
 from demitasse.backends.numba.vector import Vec, fma, inline, where
@@ -158,14 +156,12 @@ def _plan(x: Spec, before: int, after: int, a: float, beta: float, k: float, wit
     formula = Formula(a, k, exponent(-beta, dtype, least=k if a >= 0 else 0))
     body, tensors = (_backward, 3) if backward else (_forward, 2)
     arguments = *[x.dtype] * tensors, runs, down, along, formula, within, *rings
-    return Launch(body, *arguments, items=runs.number, cost=2 * tensors * x.size, lanes=lanes)
+    return Launch(body, *arguments, items=runs.number, cost=2 * tensors * x.size, lanes=lanes).run
 
 
-@plan_forward
-def forward(x: Spec, _: torch.dtype, before: int, after: int, a: float, beta: float, k: float, within: bool) -> Run:
+def forward(x: Spec, y: Spec, before: int, after: int, a: float, beta: float, k: float, within: bool) -> Run:
     return _plan(x, before, after, a, beta, k, within, backward=False)
 
 
-@plan_backward
-def backward(x: Spec, _: torch.dtype, before: int, after: int, a: float, beta: float, k: float, within: bool) -> Run:
+def backward(x: Spec, y: Spec, before: int, after: int, a: float, beta: float, k: float, within: bool) -> Run:
     return _plan(x, before, after, a, beta, k, within, backward=True)

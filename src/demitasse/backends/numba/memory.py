@@ -159,6 +159,12 @@ def single(typing: Any, p: Ptr) -> Any:
 
 
 @intrinsic
+def quad(typing: Any, p: Ptr) -> Any:
+    """`p` for vectors of four lanes."""
+    return PointerType(p.stored, 4)(p), lambda context, builder, _, values: values[0]
+
+
+@intrinsic
 def halved(typing: Any, p: Ptr) -> Any:
     """`p` for vectors of half its lanes."""
     return PointerType(p.stored, p.lanes // 2)(p), lambda context, builder, _, values: values[0]
@@ -171,12 +177,12 @@ def four_columns(typing: Any, p: Ptr, pitch: Any, rows: Any) -> Any:
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
         base, pitch, rows = values
-        quad, last = PointerType(p.stored, 4), builder.sub(rows, _I64(1))
+        four, last = PointerType(p.stored, 4), builder.sub(rows, _I64(1))
 
         def gather(picks: range) -> ir.Value:
             if len(picks) == 1:
                 row = call_llvm(builder, "smin.i64", _I64, _I64(picks[0]), last)
-                return builder.load(_address(builder, quad, base, builder.mul(row, pitch)), align=1)
+                return builder.load(_address(builder, four, base, builder.mul(row, pitch)), align=1)
             half = len(picks) // 2
             return shuffle(builder, gather(picks[:half]), gather(picks[half:]), range(4 * len(picks)))
 

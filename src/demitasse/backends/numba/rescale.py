@@ -1,8 +1,8 @@
 """y = (v - origin) / spread * gain + bias, where v is x or its logarithm, and origin and spread may be a plane's own.
 
 Planes are taken in groups: a few planar ones, or the interleaved ones of a sample. A group is measured, its statistics
-become coefficients, and it is rescaled while it is still in the cache. With fewer groups than threads, each is cut into
-pieces, and measuring them is a launch of its own.
+become coefficients, and it is rescaled while it is still in the cache. Long ones are cut into pieces; with
+fewer groups than threads, measuring the pieces is a launch of its own.
 """
 
 import math
@@ -22,20 +22,20 @@ from demitasse.backends.numba.launch import (
     in_turn,
     lane_count,
     piece_count,
-    plan_backward,
-    plan_forward,
     round_up,
 )
-from demitasse.backends.numba.memory import Ptr, lanes, load, prefetch, single, store, zeros
+from demitasse.backends.numba.memory import Ptr, lanes, load, prefetch, quad, single, store, zeros
 from demitasse.backends.numba.statistics import FIELDS, Mode, Statistics, measure_channels, measure_plane, merge
 from demitasse.backends.numba.vector import Vec, convert, fma, full, inline, sqrt, where, widen
 
 _GROUP = 4096  # Values in a group of small planes.
+_PIECE = 16384
 _MEASURE, _APPLY, _BOTH = range(3)
 
 
 class Groups(NamedTuple):
     interleaved: bool
+    measures: bool
     planes: int  # In a group.
     all_planes: int
     positions: int
@@ -58,14 +58,14 @@ class Constants(NamedTuple):
 class Coefficients(NamedTuple):
     """Forward, y = (v - origin) / c * a + b, with c for a range alone.
 
-    Backward, dv = a dy + (v - origin) b + c; or for a range a dy + [v = origin] b + [v = top] c.
+    Backward, dv = (dy - e) a + (v - origin) b + c; or for a range dy a + [v = origin] b + [v = e] c.
     """
 
     origin: Vec
     a: Vec
     b: Vec
     c: Vec
-    top: Vec
+    e: Vec
 
 
 @inline
@@ -81,7 +81,7 @@ def _solve_range(s: Statistics, gain: Vec, bias: Vec, mode: Mode) -> Coefficient
 
 @inline
 def _solve(s: Statistics, constants: Constants, channel: int, like: Vec, mode: Mode) -> Coefficients:
-    origin, gain, bias = constants.origin[channel], constants.gain[channel], constants.bias[channel]
+    origin, gain, bias = quad(constants.origin)[channel], quad(constants.gain)[channel], quad(constants.bias)[channel]
     if mode.range:
         return _solve_range(s, gain, bias, mode)
     zero, offset = full(gain, 0), s.d / s.n
@@ -95,27 +95,27 @@ def _solve(s: Statistics, constants: Constants, channel: int, like: Vec, mode: M
     rest = where(abs(rounded) < math.inf, base - rounded + extra, 0)
     if not mode.backward:
         return Coefficients(rounded, a, bias - rest * a, zero, zero)
-    c = -a * s.dy / s.n if mode.center else zero
+    mean_dy = s.dy / s.n if mode.center else zero
     if not mode.stdev:
-        return Coefficients(zero, a, zero, c, zero)
+        return Coefficients(zero, a, zero, zero, mean_dy)
     moment = fma(-offset if mode.center else s.shift - origin, s.dy, s.dy_d)
     b = where(std == 0, 0, -a * moment / (spread * s.n * std))
-    return Coefficients(rounded, a, b, c - rest * b, zero)
+    return Coefficients(rounded, a, b, -rest * b, mean_dy)
 
 
 @inline
 def _result(x: Ptr, dy: Ptr, i: int, end: int, table: Coefficients, mode: Mode) -> Vec:
     raw = load(x, i, end)
     v = log(raw) if mode.log else raw
-    origin, a, b, c, top = table
+    origin, a, b, c, e = table
     if not mode.backward:
         return fma((v - origin) / c if mode.range else v - origin, a, b)
+    g = load(dy, i, end) - e if mode.center else load(dy, i, end)
     if mode.range:
         one = full(v, 1)
-        rest = fma(where(v == origin, one, 0), b, where(v == top, one, 0) * c)
+        dv = fma(g, a, fma(where(v == origin, one, 0), b, where(v == e, one, 0) * c))
     else:
-        rest = fma(v - origin, b, c) if mode.stdev else full(v, c)
-    dv = fma(load(dy, i, end), a, rest)
+        dv = fma(g, a, fma(v - origin, b, c)) if mode.stdev else g * a
     return dv / raw if mode.log else dv
 
 
@@ -125,20 +125,18 @@ def _coefficients(table: Ptr, pitch: int) -> Coefficients:
 
 
 @inline
-def _prepare(
-    measured: Ptr, pieces: int, group: int, planes: int, groups: Groups, constants: Constants, table: Ptr, mode: Mode
-) -> None:
+def _prepare(measured: Ptr, group: int, planes: int, groups: Groups, constants: Constants, table: Ptr, mode: Mode) -> None:
     """Fill a table with the coefficients of a group, from the statistics of its pieces."""
-    pitch = groups.pitch
-    for c in range(0, planes, lanes(table)):
-        s = statistics.read(measured + c, pitch)
-        for piece in range(1, pieces):
-            s = merge(s, statistics.read(measured + piece * FIELDS * pitch + c, pitch))
-        solved = _solve(s, constants, (group * groups.planes + c) % constants.period, zeros(table), mode)
+    pitch, narrow = groups.pitch, quad(table)
+    for c in range(0, planes, lanes(narrow)):
+        s = statistics.read(quad(measured) + c, pitch) if groups.measures else statistics.unknown(widen(zeros(narrow)))
+        for piece in range(1, groups.pieces if groups.measures else 0):
+            s = merge(s, statistics.read(quad(measured) + (piece * FIELDS * pitch + c), pitch))
+        solved = _solve(s, constants, (group * groups.planes + c) % constants.period, zeros(narrow), mode)
         for field in range(len(solved)):
-            table[field * pitch + c] = solved[field]
+            narrow[field * pitch + c] = solved[field]
     if groups.interleaved:  # A vector can start at any channel, and wrap around.
-        for field in range(5 if mode.range else 4):
+        for field in range(5 if mode.backward else 4):
             for c in range(field * pitch, field * pitch + lanes(table)):
                 single(table)[c + planes] = single(table)[c]
 
@@ -167,24 +165,28 @@ def _rescale(
     first: int, last: int, x: Ptr, dy: Ptr, out: Ptr, shared: Ptr,
     groups: Groups, constants: Constants, mode: Mode, phase: int, own: Ptr, table: Ptr, ignored: Ignored,
 ) -> None:  # fmt: skip
-    total, pitch = groups.all_planes * groups.positions, groups.pitch
+    """An item is a group where both phases are done at once, and otherwise a piece of one."""
+    total, table_size = groups.all_planes * groups.positions, FIELDS * groups.pitch
+    together, prepared = groups.pieces if phase == _BOTH else 1, -1
     for item in range(first, last):
-        group, piece = divmod(item, groups.pieces)
+        group, begin = (item, 0) if phase == _BOTH else divmod(item, groups.pieces)
         planes = min(groups.planes, groups.all_planes - group * groups.planes)
-        start = group * groups.planes * groups.positions + piece * groups.piece
-        size = min(groups.piece, groups.length - piece * groups.piece)
-        if (mode.center or mode.stdev or mode.range) and phase != _APPLY:
-            measured = own if phase == _BOTH else shared + item * FIELDS * pitch
+        measured = own if phase == _BOTH else shared + group * groups.pieces * table_size
+        base = group * groups.planes * groups.positions
+        for piece in range(begin, begin + together if groups.measures and phase != _APPLY else 0):
+            start, size = base + piece * groups.piece, min(groups.piece, groups.length - piece * groups.piece)
+            into = measured + piece * table_size
             if groups.interleaved:
-                measure_channels(x + start, dy + start, size, total - start, planes, measured, pitch, mode)
+                measure_channels(x + start, dy + start, size, total - start, planes, into, groups.pitch, mode)
             else:
                 for plane in range(planes):
                     i = start + plane * size
-                    measure_plane(x + i, dy + i, size, total - i, measured + plane, pitch, mode)
-        if phase != _MEASURE:
-            if piece == 0 or item == first:
-                measured, pieces = (own, 1) if phase == _BOTH else (shared + (item - piece) * FIELDS * pitch, groups.pieces)
-                _prepare(measured, pieces, group, planes, groups, constants, table, mode)
+                    measure_plane(x + i, dy + i, size, total - i, into + plane, groups.pitch, mode)
+        for piece in range(begin, begin + together if phase != _MEASURE else 0):
+            if group != prepared:
+                _prepare(measured, group, planes, groups, constants, table, mode)
+                prepared = group
+            start, size = base + piece * groups.piece, min(groups.piece, groups.length - piece * groups.piece)
             written = _apply(x + start, dy + start, out + start, size, planes, groups, table, mode)
             restore(dy, out, start, start + written, ignored)
 
@@ -199,13 +201,14 @@ def _groups(x: Spec, measures: bool, across: bool, uniform: bool) -> tuple[Group
     elif not measures and (interleaved or positions == 1):
         positions, interleaved = x.size // channels, True
     lanes = lane_count(x.dtype, 2 if interleaved or positions < 256 else 4)
-    all_planes, stride = x.size // positions, channels if interleaved else 1
+    stride = channels if interleaved else 1
     planes = channels if interleaved else min(max(_GROUP // positions, 1), 256)
     length = positions * stride
-    pieces = piece_count(-(-all_planes // planes), x.size // 2) if measures else -(-length // (4 * _GROUP))
-    piece = round_up(-(-length // pieces), lanes * stride) if interleaved or planes == 1 else length
-    pitch = round_up(planes, lanes) + 2 * lanes
-    return Groups(interleaved, planes, all_planes, positions, length, -(-length // piece), piece, pitch), lanes
+    pieces = min(max(length // max(_PIECE, 256 * stride), 1), 64 if measures else length)
+    piece = round_up(-(-length // (1 << pieces.bit_length() - 1)), lanes * stride) if pieces > 1 else length
+    pitch = round_up(planes, lanes) + 2 * lanes if interleaved else round_up(planes, 4)
+    sizes = planes, x.size // positions, positions, length, -(-length // piece), piece, pitch
+    return Groups(interleaved, measures, *sizes), lanes
 
 
 def _plan(
@@ -217,25 +220,24 @@ def _plan(
     measures, period = center or spread != "none", max(map(len, (origin, gain, bias)))
     groups, lanes = _groups(x, measures, across, period == 1)
     constants = Constants(*(np.resize(np.array(row), period + lanes) for row in (origin, gain, bias)), period, eps)
-    tables = Scratch(torch.float64, FIELDS * groups.pitch), Scratch(working_type(x.dtype), 5 * groups.pitch)
-    items = -(-groups.all_planes // groups.planes) * groups.pieces
+    count, cost = -(-groups.all_planes // groups.planes), x.size * (1 + log + measures)
+    measured = groups.pieces * FIELDS * groups.pitch
 
     def launch(phase: int) -> Launch:
+        tables = Scratch(torch.float64, measured if phase == _BOTH else 0), Scratch(working_type(x.dtype), 5 * groups.pitch)
         arguments = *types, torch.float64, groups, constants, mode, phase, *tables, ignored_channels(x, ignored)
-        return Launch(_rescale, *arguments, items=items, cost=x.size * (1 + log + measures), lanes=lanes)
+        return Launch(_rescale, *arguments, items=count if phase == _BOTH else count * groups.pieces, cost=cost, lanes=lanes)
 
-    if measures and groups.pieces > 1:
-        return in_turn(torch.float64, items * FIELDS * groups.pitch, launch(_MEASURE), launch(_APPLY))
-    whole = launch(_BOTH)
-    return lambda x, dy, out: whole(x, dy, out, out)
+    if measures and groups.pieces > 1 and piece_count(count, cost) > 1:
+        return in_turn(torch.float64, count * measured, launch(_MEASURE), launch(_APPLY))
+    whole = launch(_BOTH if measures else _APPLY)
+    return lambda x, dy, out: whole.run(x, dy, out, out)
 
 
-@plan_forward
-def forward(x: Spec, result: torch.dtype, *arguments: Any) -> Run:
-    run = _plan(x, (x.dtype, x.dtype, result), False, *arguments)
+def forward(x: Spec, y: Spec, *arguments: Any) -> Run:
+    run = _plan(x, (x.dtype, x.dtype, y.dtype), False, *arguments)
     return lambda x, y: run(x, x, y)
 
 
-@plan_backward
-def backward(x: Spec, result: torch.dtype, *arguments: Any) -> Run:
-    return _plan(x, (x.dtype, result, x.dtype), True, *arguments)
+def backward(x: Spec, y: Spec, *arguments: Any) -> Run:
+    return _plan(x, (x.dtype, y.dtype, x.dtype), True, *arguments)

@@ -5,7 +5,7 @@ import torch
 from demitasse.backends.layout import Spec
 from demitasse.backends.numba import stencil
 from demitasse.backends.numba.ignored import Ignored, ignored_channels, restore
-from demitasse.backends.numba.launch import Launch, Run, lane_count, plan_backward, plan_forward
+from demitasse.backends.numba.launch import Launch, Run, lane_count
 from demitasse.backends.numba.memory import Ptr, lanes, load, store
 from demitasse.backends.numba.stencil import Axis, Runs, advance, all_reach, locate, places
 from demitasse.backends.numba.vector import inline, where
@@ -47,14 +47,12 @@ def _backward(first: int, last: int, x: Ptr, dy: Ptr, dx: Ptr, runs: Runs, time:
 def _plan(body: Run, x: Spec, types: tuple[torch.dtype, ...], ignored: tuple[int, ...]) -> Run:
     lanes, runs = lane_count(x.dtype, 2), stencil.runs(x.size, _RUN)
     time = stencil.axis(x.position_stride, x.positions, lanes)
-    return Launch(body, *types, runs, time, ignored_channels(x, ignored), items=runs.number, cost=x.size, lanes=lanes)
+    return Launch(body, *types, runs, time, ignored_channels(x, ignored), items=runs.number, cost=x.size, lanes=lanes).run
 
 
-@plan_forward
-def forward(x: Spec, result: torch.dtype, ignored: tuple[int, ...], _: torch.dtype) -> Run:
-    return _plan(_forward, x, (x.dtype, result), ignored)
+def forward(x: Spec, y: Spec, ignored: tuple[int, ...], _: torch.dtype) -> Run:
+    return _plan(_forward, x, (x.dtype, y.dtype), ignored)
 
 
-@plan_backward
-def backward(x: Spec, result: torch.dtype, ignored: tuple[int, ...], _: torch.dtype) -> Run:
-    return _plan(_backward, x, (x.dtype, result, x.dtype), ignored)
+def backward(x: Spec, y: Spec, ignored: tuple[int, ...], _: torch.dtype) -> Run:
+    return _plan(_backward, x, (x.dtype, y.dtype, x.dtype), ignored)

@@ -1,7 +1,7 @@
 """The running sum along each plane, in float64. Its backward is the same sum on the mirror image of the tensor.
 
-A *slab* is a plane, or a sample of interleaved planes. With fewer slabs than threads, each is cut into pieces, and a
-first launch finds the pieces' totals.
+A *slab* is a plane, or a sample of interleaved planes. It is cut into pieces, and each adds its own sums to the total of
+those before it. With fewer slabs than threads, a first launch finds the pieces' totals.
 """
 
 from typing import NamedTuple
@@ -17,13 +17,13 @@ from demitasse.backends.numba.launch import (
     Scratch,
     in_turn,
     lane_count,
-    piece_count,
-    plan_backward,
-    plan_forward,
     round_up,
+    worker_count,
 )
 from demitasse.backends.numba.memory import Ptr, lanes, load, store, zeros
 from demitasse.backends.numba.vector import Vec, flip, inline, slide, widen
+
+_PIECE = 16384
 
 
 class Slabs(NamedTuple):
@@ -53,7 +53,7 @@ def _write(y: Ptr, i: int, v: Vec, end: int, slabs: Slabs) -> None:
 
 
 @inline
-def _scan(x: Ptr, y: Ptr, start: int, stop: int, end: int, carries: Ptr, slabs: Slabs, writes: bool) -> None:
+def _scan(x: Ptr, y: Ptr, start: int, stop: int, end: int, bases: Ptr, carries: Ptr, slabs: Slabs, writes: bool) -> None:
     """Lanes past a row spill into what is written next, up to `end`."""
     stride = slabs.stride
     if stride == lanes(x):
@@ -61,34 +61,40 @@ def _scan(x: Ptr, y: Ptr, start: int, stop: int, end: int, carries: Ptr, slabs: 
             for column in range(0, slabs.row, lanes(x)):
                 carries[column] += _read(x, row + column, slabs)
                 if writes:
-                    _write(y, row + column, carries[column], end, slabs)
+                    _write(y, row + column, carries[column] + bases[column], end, slabs)
         return
-    carry, row = carries[0], lanes(x) // stride * stride
+    base, carry, row = bases[0], carries[0], lanes(x) // stride * stride
     for i in range(start, stop, row):
         v = _read(x, i, slabs)
         for level in range(5):
             if stride << level < row:
                 v += slide(zeros(carries), v, lanes(x) - (stride << level), lanes(x))
         if writes:
-            _write(y, i, v + carry, end, slabs)
+            _write(y, i, v + (carry + base), end, slabs)
         carry += slide(v, v, row - stride, stride)
     carries[0] = carry
 
 
 @inline
 def _running_sum(
-    first: int, last: int, x: Ptr, y: Ptr, totals: Ptr, slabs: Slabs, writes: int, carries: Ptr, ignored: Ignored
-) -> None:
+    first: int, last: int, x: Ptr, y: Ptr, totals: Ptr,
+    slabs: Slabs, together: int, writes: int, bases: Ptr, carries: Ptr, ignored: Ignored,
+) -> None:  # fmt: skip
+    first, last = first * together, last * together
     end = last // slabs.pieces * slabs.length + min(last % slabs.pieces * slabs.piece, slabs.length)
     slab, piece = divmod(first, slabs.pieces)
     for item in range(first, last):
         start = slab * slabs.length + piece * slabs.piece
         stop = min(start + slabs.piece, (slab + 1) * slabs.length)
         for column in range(0, slabs.row, lanes(x)):
+            if piece and item > first:
+                bases[column] += carries[column]
+            else:
+                bases[column] = zeros(bases)
+                for earlier in range(item - piece * writes, item):
+                    bases[column] += totals[earlier * slabs.pitch + column]
             carries[column] = zeros(carries)
-            for earlier in range(item - piece * writes, item):
-                carries[column] += totals[earlier * slabs.pitch + column]
-        _scan(x, y, start, stop, end, carries, slabs, writes == 1)
+        _scan(x, y, start, stop, end, bases, carries, slabs, writes == 1)
         if not writes:
             for column in range(0, slabs.row, lanes(x)):
                 totals[item * slabs.pitch + column] = carries[column]
@@ -103,27 +109,26 @@ def _plan(x: Spec, source: torch.dtype, result: torch.dtype, ignored: tuple[int,
     lanes, stride = lane_count(x.dtype, 2), x.position_stride
     length = x.positions * stride
     row = max(lanes // stride, 1) * stride
-    piece = round_up(-(-length // piece_count(x.size // length, x.size // 4)), row)
+    piece = round_up(max(_PIECE, 64 * row), row)
     pieces, pitch = -(-length // piece), round_up(row, lanes)
     slabs = Slabs(x.size, length, pieces, piece, row, pitch, Static(stride if 2 * stride <= lanes else lanes), mirrored)
     items = x.size // length * pieces
 
-    def launch(writes: int) -> Launch:
-        arguments = slabs, writes, Scratch(torch.float64, pitch), ignored_channels(x, ignored)
-        return Launch(_running_sum, source, result, torch.float64, *arguments, items=items, cost=2 * x.size, lanes=lanes)
+    def launch(together: int, writes: int) -> Launch:
+        rows = [Scratch(torch.float64, pitch)] * 2
+        arguments = source, result, torch.float64, slabs, together, writes, *rows, ignored_channels(x, ignored)
+        return Launch(_running_sum, *arguments, items=items // together, cost=2 * x.size, lanes=lanes)
 
-    if pieces > 1:
-        return in_turn(torch.float64, items * pitch, launch(0), launch(1))
-    whole = launch(1)
-    return lambda x, y: whole(x, y, y)
-
-
-@plan_forward
-def forward(x: Spec, result: torch.dtype, ignored: tuple[int, ...], _: torch.dtype) -> Run:
-    return _plan(x, x.dtype, result, ignored, mirrored=False)
+    if pieces > 1 and 2 * (x.size // length) <= worker_count(x.size):
+        return in_turn(torch.float64, items * pitch, launch(1, 0), launch(1, 1))
+    whole = launch(pieces, 1)
+    return lambda x, y: whole.run(x, y, y)
 
 
-@plan_backward
-def backward(x: Spec, result: torch.dtype, ignored: tuple[int, ...], _: torch.dtype) -> Run:
-    run = _plan(x, result, x.dtype, ignored, mirrored=True)
+def forward(x: Spec, y: Spec, ignored: tuple[int, ...], _: torch.dtype) -> Run:
+    return _plan(x, x.dtype, y.dtype, ignored, mirrored=False)
+
+
+def backward(x: Spec, y: Spec, ignored: tuple[int, ...], _: torch.dtype) -> Run:
+    run = _plan(x, y.dtype, x.dtype, ignored, mirrored=True)
     return lambda x, dy, dx: run(dy, dx)

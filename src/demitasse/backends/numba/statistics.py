@@ -56,6 +56,11 @@ FIELDS = len(Statistics._fields)
 
 
 @inline
+def unknown(zero: Vec) -> Statistics:
+    return Statistics(zero, zero, zero, zero, zero, zero, zero, zero, zero, zero)
+
+
+@inline
 def read(table: Ptr, pitch: int) -> Statistics:
     """A table has a row for each field and a column for each plane."""
     t, p = table, pitch

@@ -11,7 +11,7 @@ import torch
 from demitasse.backends.layout import Spec, working_type
 from demitasse.backends.numba import stencil
 from demitasse.backends.numba.elementary import Exponent, exponent, power
-from demitasse.backends.numba.launch import Launch, Run, in_turn, lane_count, plan_backward, plan_forward
+from demitasse.backends.numba.launch import Launch, Run, in_turn, lane_count
 from demitasse.backends.numba.memory import Ptr, lanes, load, prefetch, single, store, zeros
 from demitasse.backends.numba.stencil import Axis, Ring, Runs, advance, all_reach, get, locate, places, put
 from demitasse.backends.numba.vector import Vec, copysign, fma, fold_sum, full, inline, lane_numbers, where, widen
@@ -160,22 +160,20 @@ def _describe(x: Spec, beta: float, isotropic: bool, reduction: str, order: int,
     return grid, Formula(isotropic, beta == 2, beta, 1 / x.size if reduction == "mean" else 1.0, p)
 
 
-@plan_forward
-def forward(x: Spec, result: torch.dtype, beta: float, isotropic: bool, reduction: str) -> Run:
+def forward(x: Spec, y: Spec, beta: float, isotropic: bool, reduction: str) -> Run:
     lanes = lane_count(x.dtype, 4)
     grid, formula = _describe(x, beta, isotropic, reduction, 0, lanes)
-    entries, pieces, types = x.size // grid.entry, -(-grid.entry // _PIECE), (x.dtype, result, torch.float64)
+    entries, pieces, types = x.size // grid.entry, -(-grid.entry // _PIECE), (x.dtype, y.dtype, torch.float64)
     terms = Launch(_forward, *types, grid, formula, pieces, items=entries * pieces, cost=x.size, lanes=lanes)
     if pieces == 1:
-        return lambda x, y: terms(x, y, y)
+        return lambda x, y: terms.run(x, y, y)
     total = Launch(_add_pieces, *types, pieces, items=entries, cost=entries * pieces, lanes=lanes)
     return in_turn(torch.float64, entries * pieces, terms, total)
 
 
-@plan_backward
-def backward(x: Spec, result: torch.dtype, beta: float, isotropic: bool, reduction: str) -> Run:
+def backward(x: Spec, y: Spec, beta: float, isotropic: bool, reduction: str) -> Run:
     lanes, runs = lane_count(x.dtype, 4), stencil.runs(x.size, _RUN)
     grid, formula = _describe(x, beta, isotropic, reduction, 1, lanes)
-    rings = (stencil.ring(result, axis.stride + _RUN, lanes) for axis in (grid.along, grid.down))
-    arguments = x.dtype, result, x.dtype, grid, formula, reduction == "none", runs, *rings
-    return Launch(_backward, *arguments, items=runs.number, cost=3 * x.size, lanes=lanes)
+    rings = (stencil.ring(y.dtype, axis.stride + _RUN, lanes) for axis in (grid.along, grid.down))
+    arguments = x.dtype, y.dtype, x.dtype, grid, formula, reduction == "none", runs, *rings
+    return Launch(_backward, *arguments, items=runs.number, cost=3 * x.size, lanes=lanes).run
