@@ -114,7 +114,7 @@ class DataNormalizer(_Layer):
             "ignore_channels": ignore_channels,
         }
         _steps.program(*given.values())
-        frozen = {name: _steps.frozen(value) for name, value in given.items()}
+        frozen = {name: _steps.frozen(name, value) for name, value in given.items()}
         super().__init__(**frozen, across_data_and_label=across_data_and_label, label_data_channel=label_data_channel)
 
     def forward(self, x: Data, label: Data | None = None) -> Data | tuple[Data, Data]:

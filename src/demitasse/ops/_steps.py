@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from demitasse.ops import _arguments as check
 
@@ -35,8 +35,7 @@ class Program(NamedTuple):
     stages: tuple[Stage, ...]
     single_value_stages: tuple[Stage, ...]  # Without the steps that need a plane's statistics.
     measuring_steps: tuple[str, ...]
-    mean: Numbers | None
-    stdev: Numbers | None
+    by_channel: tuple[str, Numbers] | None  # An argument that has a number for each channel, and its name.
     ignored: tuple[int, ...]
 
 
@@ -119,7 +118,8 @@ def _program(steps: Any, mean: Any, stdev: Any, input_range: Any, output_range: 
         if 0 in stdev:
             raise ValueError(f"input_stdev must not be 0, got {stdev}")
         fixed["stdev"] = (0.0,), _each(lambda s: 1 / s, stdev), 0.0
-    if mean and stdev and len(mean) != len(stdev) and min(len(mean), len(stdev)) > 1:
+    by_channel = [(name, row) for name, row in (("input_mean", mean), ("input_stdev", stdev)) if row and len(row) > 1]
+    if len(by_channel) == 2 and len(mean) != len(stdev):
         raise ValueError(f"input_mean and input_stdev must be for the same channels, got {mean} and {stdev}")
     if input_range is not None:
         low, high = _rising("input_range", input_range)
@@ -127,29 +127,33 @@ def _program(steps: Any, mean: Any, stdev: Any, input_range: Any, output_range: 
     measuring = tuple([name for name in names if name in ("center", "stdev", "range") and name not in fixed])
     others = [name for name in names if name not in measuring]
     channels = [check.integer("ignore_channels", c) for c in (ignored if isinstance(ignored, tuple) else (ignored,))]
-    return Program(_lower(names, fixed, output), _lower(others, fixed, output), measuring, mean, stdev, tuple(channels))
+    stages = _lower(names, fixed, output), _lower(others, fixed, output)
+    return Program(*stages, measuring, by_channel[0] if by_channel else None, tuple(channels))
 
 
 _kept_program = functools.lru_cache(maxsize=256, typed=True)(_program)
 
 
-def frozen(value: Any) -> Any:
+def frozen(name: str, value: Any) -> Any:
     """A sequence or an array as a tuple."""
-    if value is None or type(value) is tuple:
-        return value
-    if isinstance(value, Tensor | np.ndarray):
-        return tuple(value.reshape(-1).tolist())
-    return tuple(value) if isinstance(value, list | tuple | range) else value
+    if isinstance(value, (list, tuple, range)) or (name == "ignore_channels" and isinstance(value, set)):
+        return tuple(value)
+    if isinstance(value, Tensor) and value.requires_grad:
+        raise ValueError(f"{name} is a constant and would get no gradient: detach it")
+    return tuple(value.reshape(-1).tolist()) if isinstance(value, Tensor | np.ndarray) else value
 
 
 def program(steps: Any, mean: Any, stdev: Any, input_range: Any, output_range: Any, ignored: Any) -> Program:
     """Check the arguments of `data_normalize` that do not depend on the data, and lower the steps."""
-    for name, numbers in (("input_mean", mean), ("input_stdev", stdev)):
-        if isinstance(numbers, Tensor) and numbers.requires_grad:
-            raise ValueError(f"{name} is a constant and would get no gradient: detach it")
-    ignored = sorted(ignored) if isinstance(ignored, set) else ignored
-    given = tuple(map(frozen, (steps, mean, stdev, input_range, output_range, ignored)))
-    if torch.compiler.is_compiling():
+    given = (
+        tuple(steps) if type(steps) is list else frozen("steps", steps),
+        mean if mean is None or type(mean) is tuple else frozen("input_mean", mean),
+        stdev if stdev is None or type(stdev) is tuple else frozen("input_stdev", stdev),
+        input_range if input_range is None else frozen("input_range", input_range),
+        output_range if type(output_range) is tuple else frozen("output_range", output_range),
+        ignored if type(ignored) is tuple else frozen("ignore_channels", ignored),
+    )
+    if is_compiling():
         return _program(*given)
     try:
         # The channels once more, one by one, so that a kept (1,) does not excuse (1.0,) or (True,).

@@ -14,24 +14,26 @@ from demitasse.ops._arguments import Data
 from demitasse.ops._steps import PerChannel, Program, Rescale, Stage, program
 
 
+def _run_stage(x: Tensor, stage: Stage, ignored: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    if isinstance(stage, str):
+        return (_planes.returns if stage == "returns" else _planes.running_sum).run(x, ignored, dtype)
+    return _planes.rescale.run(x, *stage, ignored, dtype)
+
+
 def _run(x: Tensor, stages: Sequence[Stage], ignored: tuple[int, ...]) -> Tensor:
     if not stages:
         return x.clone()
-    result = x.dtype
-    for n, stage in enumerate(stages, 1):
-        dtype = result if n == len(stages) else layout.working_type(result)
-        if isinstance(stage, str):
-            x = (_planes.returns if stage == "returns" else _planes.running_sum).run(x, ignored, dtype)
-        else:
-            x = _planes.rescale.run(x, *stage, ignored, dtype)
-    return x
+    dtype = x.dtype
+    for stage in stages[:-1]:
+        x = _run_stage(x, stage, ignored, layout.working_type(dtype))
+    return _run_stage(x, stages[-1], ignored, dtype)
 
 
 def _check_channels(plan: Program, channels: int) -> tuple[int, ...]:
     """Check what is given by channel against the data, and give the ignored channels."""
-    for name, numbers in (("input_mean", plan.mean), ("input_stdev", plan.stdev)):
-        if numbers is not None and len(numbers) != 1 and len(numbers) != channels:
-            raise ValueError(f"{name} must be one number or one for each of {channels} channels, got {numbers}")
+    if plan.by_channel and len(plan.by_channel[1]) != channels:
+        name, numbers = plan.by_channel
+        raise ValueError(f"{name} must be one number or one for each of {channels} channels, got {numbers}")
     if not plan.ignored:
         return ()
     if not -channels <= min(plan.ignored) <= max(plan.ignored) < channels:
@@ -39,8 +41,13 @@ def _check_channels(plan: Program, channels: int) -> tuple[int, ...]:
     return tuple([c + channels if c < 0 else c for c in plan.ignored])
 
 
+def _is_table(shape: torch.Size) -> bool:
+    """Whether there are planes, and each holds one value."""
+    return (len(shape) == 2 or shape[-1] == 1) and math.prod(shape) == shape[0] * shape[1] > 0
+
+
 def _normalize(x: Tensor, plan: Program, ignored: tuple[int, ...]) -> Tensor:
-    if plan.measuring_steps and x.numel() == x.shape[0] * x.shape[1] > 0:
+    if plan.measuring_steps and _is_table(x.shape):
         raise ValueError(
             f"the step {plan.measuring_steps[0]!r} needs statistics, but each plane of shape {tuple(x.shape)} holds one"
             " value: for a table, pass x.T[None] to normalise its columns or x[:, None] to normalise its rows"
@@ -64,9 +71,9 @@ def _apart(
         return _normalize(x, plan, ignored), _run(label, () if channel in ignored else _for_channel(stages, channel), ())
     if label.shape[1] == x.shape[1]:
         return _normalize(x, plan, ignored), _run(label, stages, ignored)
-    if len(plan.mean or ()) > 1 or len(plan.stdev or ()) > 1:
+    if plan.by_channel:
         raise ValueError(
-            f"input_mean and input_stdev are given for {x.shape[1]} channels, but label has {label.shape[1]}:"
+            f"{plan.by_channel[0]} is given for {x.shape[1]} channels, but label has {label.shape[1]}:"
             " pass label_data_channel to say whose numbers a label of one channel takes"
         )
     return _normalize(x, plan, ignored), _run(label, stages, ())

@@ -17,7 +17,7 @@ from numba import cfunc, types
 from numba.extending import intrinsic, models, register_model
 
 from demitasse.backends.numba import host
-from demitasse.backends.numba.memory import PointerType
+from demitasse.backends.numba.memory import PointerType, finish_stores
 
 HEADER_SLOTS = 4
 _I64 = ir.IntType(64)
@@ -46,6 +46,7 @@ class Slot:
     kind: str  # "int", "float", "pointer", or "scratch": an offset into the worker's scratch memory
     index: int
     stored: str = ""
+    streams: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def _type_of(form: Form, lanes: int) -> types.Type:
             return types.boolean if isinstance(value, bool) else types.int64
         case Slot("int" | "float" as kind):
             return getattr(types, f"{kind}64")
-    return PointerType(form.stored, lanes)
+    return PointerType(form.stored, lanes, form.streams)
 
 
 def _reader(form: Group, lanes: int) -> Any:
@@ -106,6 +107,7 @@ def _entry(begin: int, end: int, frame: Any) -> None:
     workers, items = frame[0], frame[1]
     for worker in range(begin, end):
         _body(items * worker // workers, items * (worker + 1) // workers, *_arguments(frame, worker))
+    finish_stores()
 
 
 @functools.cache
@@ -117,7 +119,7 @@ def _source_digest() -> bytes:
 @functools.cache
 def compile_kernel(body: Callable[..., None], form: Group, lanes: int) -> Any:
     """The C function `(begin, end, frame)` that runs `body(first, last, *arguments)` for workers `begin` to `end`."""
-    entry = FunctionType(_entry.__code__, {"__name__": __name__, "_body": body, "_arguments": _reader(form, lanes)})
+    entry = FunctionType(_entry.__code__, globals() | {"_body": body, "_arguments": _reader(form, lanes)})
     # Numba's disk cache is keyed by name, and misses a change in a helper. So the name says all that the code depends on.
     identity = repr((body.__module__, body.__name__, form, lanes, host.FEATURES)).encode()
     entry.__qualname__ = f"{body.__name__}_{hashlib.sha256(_source_digest() + identity).hexdigest()[:24]}"

@@ -18,11 +18,10 @@ from demitasse.backends.numba.launch import (
     round_up,
 )
 from demitasse.backends.numba.matrix import ROWS, Product, multiply, pack, product, tile, transpose
-from demitasse.backends.numba.memory import Ptr, halved, lanes, load, prefetch, single, store, zeros
-from demitasse.backends.numba.vector import Vec, fma, fold_sum, inline, widen
+from demitasse.backends.numba.memory import Ptr, halved, lanes, load, prefetch, quad, single, store, zeros
+from demitasse.backends.numba.vector import Vec, fma, four_sums, inline, widen
 
 _DEPTH = 192  # Positions in a block: two panels of it fit in the first-level cache.
-_DOT_DEPTH = 1024
 _DOT_ROWS = 96
 _PART = 16384  # Positions that are summed in the working type, block by block.
 
@@ -49,8 +48,8 @@ def _column(j: int, width: int) -> int:
 
 @inline
 def _fetch(x: Ptr, start: int, first: int, last: int, shape: Shape) -> None:
-    """Prefetch some of the N equal runs of the block that starts at position `start`."""
-    for run in range(first, min(last, shape.n)):
+    """Prefetch some of the N equal runs of the block that starts at position `start`, if the part goes on."""
+    for run in range(first, min(last, shape.n) if start % shape.part and start < shape.k else 0):
         i = start * shape.n + run * shape.depth if shape.interleaved else start + run * shape.k
         for offset in range(0, shape.depth, lanes(x)):
             prefetch(x, i + offset)
@@ -91,31 +90,31 @@ def _dots(a: Ptr, b: Ptr, pitch: int, depth: int) -> tuple[Vec, ...]:
         c02, c12, c22 = fma(a0, v, c02), fma(a1, v, c12), fma(a2, v, c22)
         v = b[3 * pitch + k]
         c03, c13, c23 = fma(a0, v, c03), fma(a1, v, c13), fma(a2, v, c23)
-    return c00, c01, c02, c03, c10, c11, c12, c13, c20, c21, c22, c23
+    return four_sums(c00, c01, c02, c03), four_sums(c10, c11, c12, c13), four_sums(c20, c21, c22, c23)
 
 
 @inline
 def _add_dots(x: Ptr, start: int, depth: int, rows: Ptr, sums: Ptr, fresh: bool, shape: Shape) -> None:
-    """Add one block's products to all the sums. Few planar rows need no transposing, and waste less at the diagonal."""
-    width, pitch, one = lanes(x), _DOT_DEPTH + lanes(x), single(sums)
+    """Add one block's products to all the sums. With few rows, dot products waste less at the diagonal."""
+    width, pitch = lanes(x), shape.depth + lanes(x)
+    if shape.interleaved:
+        transpose(x + start * shape.n, shape.n, depth, shape.n, rows, pitch)
     for r in range(shape.n):
-        for k in range(0, depth, width):
-            rows[r * pitch + k] = load(x + (r * shape.k + start), k, depth)
+        if shape.interleaved:
+            rows[r * pitch + depth] = zeros(rows)
+        else:
+            for k in range(0, depth, width):
+                rows[r * pitch + k] = load(x + (r * shape.k + start), k, depth)
     fetched = 0
     for j in range(0, shape.n, 4):
         for i in range(0, min(j + 4, shape.n), 3):
             _fetch(x, start + depth, fetched, fetched + 1, shape)
             fetched += 1
             dots = _dots(halved(rows) + i * pitch, halved(rows) + j * pitch, pitch, depth)
-            for n in range(12):
-                r, c = i + n // 4, j + n % 4
-                if r <= c < shape.n:
-                    left = c & -width
-                    at = _column(left, width) + r * width + c - left
-                    total = fold_sum(dots[n], one)
-                    one[at] = total = total if fresh else total + one[at]
-                    if r >= left:
-                        one[_column(left, width) + c * width + r - left] = total
+            out = quad(sums) + (_column(j & -width, width) + j % width)
+            for r in range(3):
+                if i + r < j + 4:
+                    out[(i + r) * width] = dots[r] if fresh else dots[r] + out[(i + r) * width]
 
 
 @inline
@@ -127,6 +126,12 @@ def _finish_panel(sums: Ptr, j: int, y: Ptr, shape: Shape) -> None:
         for part in range(1, shape.parts):
             total += widen(sums[part * shape.size + r * width])
         sums[r * width] = total * shape.scale
+    if shape.by_dots:  # They leave out what is below the diagonal.
+        square = single(sums) + j * width
+        for r in range(min(width, n - j)):
+            for c in range(r):
+                square[r * width + c] = square[c * width + r]
+    for r in range(min(j + width, n)):
         store(y + r * n, j, sums[r * width], n)
     transpose(sums, width, j, min(width, n - j), y + j * n, n)
 
@@ -199,8 +204,8 @@ def _matrices(x: Spec, axis: int) -> tuple[int, int, int, bool]:
 def forward(x: Spec, y: Spec, axis: int, scale: float, _: float) -> Run:
     m, n, k, interleaved = _matrices(x, axis)
     lanes, cost = lane_count(x.dtype, 2), x.size * max(n // 16, 1)
-    by_dots = not interleaved and n <= _DOT_ROWS and k >= 8 * lanes
-    depth, padded = _DOT_DEPTH if by_dots else _DEPTH, round_up(n, lanes)
+    by_dots = n <= (lanes // 2 if interleaved else _DOT_ROWS) and k >= 8 * lanes
+    depth, padded = (1024 if n <= 24 else 512) if by_dots else _DEPTH, round_up(n, lanes)
     # The parts depend on the shape alone, so that the result does not depend on the number of threads.
     most = max(min(64 // m, k // max(4 * n, 512), cost // m // 32768), 1)
     parts = round_up(-(-k // _PART), 1 << most.bit_length() - 1)

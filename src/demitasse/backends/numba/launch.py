@@ -10,6 +10,7 @@ import os
 import struct
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from demitasse.backends.numba.compiler import HEADER_SLOTS, Form, Group, Slot, S
 
 _GRAIN = 12_000  # Values of the cheapest kind that are worth waking another thread for.
 _KEPT_SCRATCH = 1 << 24
+_STREAMED_BYTES = 24 << 20
 
 _library = next((Path(torch.__file__).parent / "lib").glob("*torch_cpu.[sd][oyl]*"))
 _parallel_for = ctypes.CDLL(str(_library)).torch_parallel_for  # Part of PyTorch's stable C interface.
@@ -59,6 +61,17 @@ class Scratch(NamedTuple):
     size: int
 
 
+@dataclass(frozen=True)
+class _Streamed:
+    dtype: torch.dtype
+
+
+def written(spec: Spec, once: bool = True) -> torch.dtype | _Streamed:
+    """Stands for a result. One that is written once, and is too large to stay in the cache, bypasses it."""
+    streams = once and spec.dtype.itemsize > 2 and spec.size * spec.dtype.itemsize >= _STREAMED_BYTES
+    return _Streamed(spec.dtype) if streams else spec.dtype
+
+
 class _Workspace(threading.local):
     def __init__(self) -> None:
         self.size = self.address = 0
@@ -85,7 +98,7 @@ class Launch:
         self._workers = min(worker_count(cost), items)
         self._items = items
         self._scratch = self._tensors = 0
-        self._tensor_count = sum(isinstance(argument, torch.dtype) for argument in arguments)
+        self._tensor_count = sum(isinstance(argument, torch.dtype | _Streamed) for argument in arguments)
         self._tail = b""
         self._arguments = arguments  # Keeps the arrays alive.
         form = Group(tuple, tuple(map(self._bind, arguments)))
@@ -113,9 +126,10 @@ class Launch:
                 offset = self._scratch
                 self._scratch += (size * dtype.itemsize // 64 + 1) * 64
                 return self._append("scratch", offset, str(dtype))
-            case torch.dtype():
+            case _Streamed(dtype) | (torch.dtype() as dtype):
                 self._tensors += 1
-                return Slot("pointer", HEADER_SLOTS + self._tensors - 1, str(argument).removeprefix("torch."))
+                stored = str(dtype).removeprefix("torch.")
+                return Slot("pointer", HEADER_SLOTS + self._tensors - 1, stored, isinstance(argument, _Streamed))
         return Group(type(argument), tuple(map(self._bind, argument)))
 
     def run(self, *tensors: Tensor) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from demitasse.backends.layout import Spec, working_type
 from demitasse.backends.numba import stencil
 from demitasse.backends.numba.elementary import Exponent, exponent, power
-from demitasse.backends.numba.launch import Launch, Run, lane_count
+from demitasse.backends.numba.launch import Launch, Run, lane_count, written
 from demitasse.backends.numba.memory import Ptr, lanes, load, prefetch, store, zeros
 from demitasse.backends.numba.stencil import Axis, Ring, Runs, advance, all_reach, get, locate, places, put
 from demitasse.backends.numba.vector import Vec, fma, inline, where
@@ -155,7 +155,7 @@ def _plan(x: Spec, before: int, after: int, a: float, beta: float, k: float, wit
     rings = [stencil.ring(dtype, (count + 1) * runs.width, lanes) for count in held]
     formula = Formula(a, k, exponent(-beta, dtype, least=k if a >= 0 else 0))
     body, tensors = (_backward, 3) if backward else (_forward, 2)
-    arguments = *[x.dtype] * tensors, runs, down, along, formula, within, *rings
+    arguments = *[x.dtype] * (tensors - 1), written(x), runs, down, along, formula, within, *rings
     return Launch(body, *arguments, items=runs.number, cost=2 * tensors * x.size, lanes=lanes).run
 
 

@@ -33,6 +33,7 @@ def pack(source: Ptr, pitch: int, depth: int, width: int, end: int, panels: Ptr)
     """Copy `depth` rows of `width` values into panels. `end` values may be read."""
     for k in range(depth):
         for j in range(0, width, lanes(panels)):
+            prefetch(source, (k + 2) * pitch + j)
             panels[j * depth + k * lanes(panels)] = load(source, k * pitch + j, end)
 
 
@@ -78,8 +79,28 @@ def product(batch: int, m: int, n: int, k: int, a_pitch: int, b_pitch: int, dtyp
 
 
 @inline
+def _band(c: Ptr, rows: int, width: int, p: Product) -> None:
+    """Multiply the copied rows of A with the panels. `rows` of C, from this one on, are this item's."""
+    step, pitch = lanes(c), p.a_pitch
+    whole = width // step * step
+    # A last, partial panel goes first: what it spills into the next rows, the others then overwrite.
+    for turn in range(-step if whole < width else 0, whole, step):
+        j = whole if turn < 0 else turn
+        for r in range(ROWS):
+            prefetch(c, r * p.n + j + 2 * step)
+        sums = tile(p.a_rows, (0, pitch, 2 * pitch, 3 * pitch, 4 * pitch, 5 * pitch), 1, p.panels + j * p.k, p.k)
+        for r in range(ROWS):
+            if r < rows and turn >= 0:
+                c[r * p.n + j] = sums[r]
+            elif r < rows:
+                store(c, r * p.n + j, sums[r], rows * p.n if p.strips == 1 else r * p.n + width)
+
+
+@inline
 def multiply(first: int, last: int, a: Ptr, b: Ptr, c: Ptr, p: Product) -> None:
     pitch = p.a_pitch
+    for i in range(0, ROWS * pitch, lanes(a)):  # Rows past the last are multiplied too, and stale bits could be slow.
+        p.a_rows[i] = zeros(p.a_rows)
     for item in range(first, last):
         job, band = divmod(item, p.bands)
         matrix, strip = divmod(job, p.strips)
@@ -90,13 +111,7 @@ def multiply(first: int, last: int, a: Ptr, b: Ptr, c: Ptr, p: Product) -> None:
             pack(b + start, p.b_pitch, p.k, width, p.batch * p.k * p.b_pitch - start, p.panels)
         own_a, own_c = a + matrix * p.m * pitch, c + matrix * p.m * p.n
         for row in range(top, bottom, ROWS):
-            for i in range(0, ROWS * pitch, lanes(a)):
+            for i in range(0, min(ROWS, p.m - row) * pitch, lanes(a)):
                 prefetch(own_a, (row + 2 * ROWS) * pitch + i)
                 p.a_rows[i] = load(own_a, row * pitch + i, p.m * pitch)
-            # From the right: what the last panel spills into the next rows, the others then overwrite.
-            for j in range((width - 1) // lanes(a) * lanes(a), -1, -lanes(a)):
-                sums = tile(p.a_rows, (0, pitch, 2 * pitch, 3 * pitch, 4 * pitch, 5 * pitch), 1, p.panels + j * p.k, p.k)
-                for r in range(ROWS):
-                    start = (row + r) * p.n + left
-                    end = bottom * p.n if p.strips == 1 else min(start + width, bottom * p.n)
-                    store(own_c, start + j, sums[r], end)
+            _band(own_c + (row * p.n + left), bottom - row, width, p)

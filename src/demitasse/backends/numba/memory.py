@@ -1,7 +1,8 @@
 """Pointers that read and write vectors.
 
 `p[i]` is the vector that starts at element `i`, and `p + i` is a pointer. 16-bit floats load as float32, and a store
-rounds to the pointer's type. `load` and `store` take a bound, past which they touch nothing.
+rounds to the pointer's type. `load` and `store` take a bound, past which they touch nothing. A pointer that
+*streams* writes whole cache lines without first reading them.
 """
 
 import operator
@@ -12,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from demitasse.backends.numba import float16
+from demitasse.backends.numba import float16, host
 from demitasse.backends.numba.vector import Vec, VectorType, call_llvm, resize_floats, shuffle, splat, suffix
 
 Ptr = Any  # A pointer, in a kernel's annotations.
@@ -20,11 +21,11 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
 class PointerType(types.Type):
-    def __init__(self, stored: str, lanes: int) -> None:
-        self.stored, self.lanes = stored, lanes
+    def __init__(self, stored: str, lanes: int, streams: bool = False) -> None:
+        self.stored, self.lanes, self.streams = stored, lanes, streams
         self.is_16_bit = stored in float16.DECODE
         self.vector = VectorType(types.float32 if self.is_16_bit else getattr(types, stored), lanes)
-        super().__init__(f"{stored}x{lanes}*")
+        super().__init__(f"{stored}x{lanes}{'>' if streams else '*'}")
 
 
 @register_model(PointerType)
@@ -45,6 +46,19 @@ def _decode(builder: ir.IRBuilder, pointer: PointerType, raw: ir.Value) -> ir.Va
 def _encode(builder: ir.IRBuilder, pointer: PointerType, v: ir.Value) -> ir.Value:
     v = resize_floats(builder, v, ir.DoubleType() if pointer.stored == "float64" else ir.FloatType())
     return float16.ENCODE[pointer.stored](builder, v) if pointer.is_16_bit else v
+
+
+def _put(builder: ir.IRBuilder, pointer: PointerType, raw: ir.Value, address: ir.Value) -> None:
+    if not pointer.streams:
+        builder.store(raw, address, align=1)
+        return
+    offset = builder.and_(builder.ptrtoint(address, _I64), _I64(63))
+    with builder.if_else(builder.icmp_unsigned("==", offset, _I64(0))) as (aligned, unaligned):
+        with aligned:
+            builder.store(raw, address, align=64).set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+            builder.fence("acq_rel", "singlethread")  # No instruction; keeps LLVM from merging the two stores.
+        with unaligned:
+            builder.store(raw, address, align=1)
 
 
 def _when_pointer(p: types.Type, result: Any) -> Any:
@@ -70,7 +84,7 @@ def _read(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[
 @lower_builtin(operator.setitem, PointerType, types.int64, VectorType)
 def _write(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> None:
     pointer = signature.args[0]
-    builder.store(_encode(builder, pointer, values[2]), _address(builder, pointer, *values[:2]), align=1)
+    _put(builder, pointer, _encode(builder, pointer, values[2]), _address(builder, pointer, *values[:2]))
 
 
 def _lanes_between(builder: ir.IRBuilder, lanes: int, start: ir.Value, stop: ir.Value) -> ir.Value:
@@ -120,7 +134,7 @@ def store(typing: Any, p: Ptr, i: Any, v: Vec, end: Any) -> Any:
         address, raw = _address(builder, p, base, i), _encode(builder, p, v)
         with builder.if_else(_is_inside(builder, p.lanes, i, end), likely=True) as (inside, outside):
             with inside:
-                builder.store(raw, address, align=1)
+                _put(builder, p, raw, address)
             with outside:
                 mask = _lanes_between(builder, p.lanes, builder.neg(i), builder.sub(end, i))
                 call_llvm(builder, f"masked.store.{suffix(raw.type)}.p0", ir.VoidType(), raw, address, _I32(1), mask)
@@ -138,6 +152,17 @@ def prefetch(typing: Any, p: Ptr, i: Any) -> Any:
             call_llvm(builder, "prefetch.p0", ir.VoidType(), builder.gep(start, [_I64(line)]), _I32(0), _I32(2), _I32(1))
 
     return types.none(p, types.int64), emit
+
+
+@intrinsic
+def finish_stores(typing: Any) -> Any:
+    """Streaming stores are weakly ordered: make them visible to other threads."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> None:
+        if host.IS_X86:
+            call_llvm(builder, "x86.sse.sfence", ir.VoidType())
+
+    return types.none(), emit
 
 
 @intrinsic

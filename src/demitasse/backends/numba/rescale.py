@@ -23,6 +23,7 @@ from demitasse.backends.numba.launch import (
     lane_count,
     piece_count,
     round_up,
+    written,
 )
 from demitasse.backends.numba.memory import Ptr, lanes, load, prefetch, quad, single, store, zeros
 from demitasse.backends.numba.statistics import FIELDS, Mode, Statistics, measure_channels, measure_plane, merge
@@ -168,7 +169,8 @@ def _rescale(
     """An item is a group where both phases are done at once, and otherwise a piece of one."""
     total, table_size = groups.all_planes * groups.positions, FIELDS * groups.pitch
     together, prepared = groups.pieces if phase == _BOTH else 1, -1
-    for item in range(first, last):
+    for turn in range(first, last):
+        item = turn if phase != _APPLY else first + last - 1 - turn  # What was measured last is still in the cache.
         group, begin = (item, 0) if phase == _BOTH else divmod(item, groups.pieces)
         planes = min(groups.planes, groups.all_planes - group * groups.planes)
         measured = own if phase == _BOTH else shared + group * groups.pieces * table_size
@@ -182,16 +184,16 @@ def _rescale(
                 for plane in range(planes):
                     i = start + plane * size
                     measure_plane(x + i, dy + i, size, total - i, into + plane, groups.pitch, mode)
-        for piece in range(begin, begin + together if phase != _MEASURE else 0):
+        for piece in range(begin + together - 1 if phase != _MEASURE else -1, begin - 1, -1):
             if group != prepared:
                 _prepare(measured, group, planes, groups, constants, table, mode)
                 prepared = group
             start, size = base + piece * groups.piece, min(groups.piece, groups.length - piece * groups.piece)
-            written = _apply(x + start, dy + start, out + start, size, planes, groups, table, mode)
-            restore(dy, out, start, start + written, ignored)
+            length = _apply(x + start, dy + start, out + start, size, planes, groups, table, mode)
+            restore(dy, out, start, start + length, ignored)
 
 
-def _groups(x: Spec, measures: bool, across: bool, uniform: bool) -> tuple[Groups, int]:
+def _groups(x: Spec, measures: bool, across: bool, uniform: bool, backward: bool) -> tuple[Groups, int]:
     """The groups and the lanes to use."""
     positions, channels, interleaved = x.positions, x.channels, x.interleaved
     if across:
@@ -200,7 +202,8 @@ def _groups(x: Spec, measures: bool, across: bool, uniform: bool) -> tuple[Group
         positions, interleaved = x.size, False
     elif not measures and (interleaved or positions == 1):
         positions, interleaved = x.size // channels, True
-    lanes = lane_count(x.dtype, 2 if interleaved or positions < 256 else 4)
+    is_long = channels >= 64 if interleaved else positions >= 256
+    lanes = lane_count(x.dtype, 4 if is_long and not backward else 2)  # The backward has twice the sums to hold.
     stride = channels if interleaved else 1
     planes = channels if interleaved else min(max(_GROUP // positions, 1), 256)
     length = positions * stride
@@ -212,14 +215,16 @@ def _groups(x: Spec, measures: bool, across: bool, uniform: bool) -> tuple[Group
 
 
 def _plan(
-    x: Spec, types: tuple[torch.dtype, ...], backward: bool,
+    x: Spec, y: Spec, backward: bool,
     log: bool, center: bool, spread: str, eps: float, across: bool,
     origin: tuple[float, ...], gain: tuple[float, ...], bias: tuple[float, ...], ignored: tuple[int, ...], _: torch.dtype,
 ) -> Run:  # fmt: skip
     mode = Mode(log, center, spread == "stdev", spread == "range", backward)
     measures, period = center or spread != "none", max(map(len, (origin, gain, bias)))
-    groups, lanes = _groups(x, measures, across, period == 1)
+    groups, lanes = _groups(x, measures, across, period == 1, backward)
     constants = Constants(*(np.resize(np.array(row), period + lanes) for row in (origin, gain, bias)), period, eps)
+    aligned = not ignored and (groups.interleaved or groups.positions % 16 == 0)
+    types = (x.dtype, y.dtype, written(x, aligned)) if backward else (x.dtype, x.dtype, written(y, aligned))
     count, cost = -(-groups.all_planes // groups.planes), x.size * (1 + log + measures)
     measured = groups.pieces * FIELDS * groups.pitch
 
@@ -228,16 +233,16 @@ def _plan(
         arguments = *types, torch.float64, groups, constants, mode, phase, *tables, ignored_channels(x, ignored)
         return Launch(_rescale, *arguments, items=count if phase == _BOTH else count * groups.pieces, cost=cost, lanes=lanes)
 
-    if measures and groups.pieces > 1 and piece_count(count, cost) > 1:
+    if measures and groups.pieces > 1 and piece_count(count, cost // 8) > 1:
         return in_turn(torch.float64, count * measured, launch(_MEASURE), launch(_APPLY))
     whole = launch(_BOTH if measures else _APPLY)
     return lambda x, dy, out: whole.run(x, dy, out, out)
 
 
 def forward(x: Spec, y: Spec, *arguments: Any) -> Run:
-    run = _plan(x, (x.dtype, x.dtype, y.dtype), False, *arguments)
+    run = _plan(x, y, False, *arguments)
     return lambda x, y: run(x, x, y)
 
 
 def backward(x: Spec, y: Spec, *arguments: Any) -> Run:
-    return _plan(x, (x.dtype, y.dtype, x.dtype), True, *arguments)
+    return _plan(x, y, True, *arguments)

@@ -5,7 +5,7 @@ import torch
 from demitasse.backends.layout import Spec
 from demitasse.backends.numba import stencil
 from demitasse.backends.numba.ignored import Ignored, ignored_channels, restore
-from demitasse.backends.numba.launch import Launch, Run, lane_count
+from demitasse.backends.numba.launch import Launch, Run, lane_count, written
 from demitasse.backends.numba.memory import Ptr, lanes, load, store
 from demitasse.backends.numba.stencil import Axis, Runs, advance, all_reach, locate, places
 from demitasse.backends.numba.vector import inline, where
@@ -44,15 +44,15 @@ def _backward(first: int, last: int, x: Ptr, dy: Ptr, dx: Ptr, runs: Runs, time:
         restore(dy, dx, start, stop, ignored)
 
 
-def _plan(body: Run, x: Spec, types: tuple[torch.dtype, ...], ignored: tuple[int, ...]) -> Run:
+def _plan(body: Run, x: Spec, types: tuple[object, ...], ignored: tuple[int, ...]) -> Run:
     lanes, runs = lane_count(x.dtype, 2), stencil.runs(x.size, _RUN)
     time = stencil.axis(x.position_stride, x.positions, lanes)
     return Launch(body, *types, runs, time, ignored_channels(x, ignored), items=runs.number, cost=x.size, lanes=lanes).run
 
 
 def forward(x: Spec, y: Spec, ignored: tuple[int, ...], _: torch.dtype) -> Run:
-    return _plan(_forward, x, (x.dtype, y.dtype), ignored)
+    return _plan(_forward, x, (x.dtype, written(y, not ignored)), ignored)
 
 
 def backward(x: Spec, y: Spec, ignored: tuple[int, ...], _: torch.dtype) -> Run:
-    return _plan(_backward, x, (x.dtype, y.dtype, x.dtype), ignored)
+    return _plan(_backward, x, (x.dtype, y.dtype, written(x, not ignored)), ignored)

@@ -106,44 +106,52 @@ def value(x: Ptr, i: int, end: int, mode: Mode) -> Vec:
 @inline
 def _shift(x: Ptr, first: Vec, size: int, step: int, end: int, mode: Mode) -> Vec:
     total = n = zeros(x)
-    for i in range(0, (size + 7) // 8, step):
-        live = lane_numbers(n) < size - i
-        total += where(live, value(x, i, end, mode) - first, 0)
-        n = where(live, n + 1, n)
-    shift = first + fold_sum(total, first) / fold_sum(n, first)
+    if size < lanes(x):
+        live = lane_numbers(n) < size
+        total, n = where(live, value(x, 0, end, mode) - first, 0), where(live, n + 1, 0)
+    i = 0
+    while 8 * i < size and i + lanes(x) <= size:
+        total, n, i = total + (value(x, i, end, mode) - first), n + 1, i + step
+    shift = first + fold_sum(total, first) / (full(first, i or size) if lanes(first) == 1 else fold_sum(n, first))
     return where(abs(shift) < math.inf, shift, 0)
+
+
+@inline
+def _add(s: Statistics, d: Vec, dy: Vec, low: Vec, high: Vec) -> Statistics:
+    """`s` with one more vector, in all but `n`."""
+    one = full(d, 1)
+    return Statistics(
+        s.n, s.shift, s.d + d, fma(d, d, s.d_d), s.dy + dy, fma(dy, d, s.dy_d), minimum(low, s.low), maximum(high, s.high),
+        where(low < s.low, one, s.n_low + where(low == s.low, one, 0)),
+        where(high > s.high, one, s.n_high + where(high == s.high, one, 0)),
+    )  # fmt: skip
 
 
 @inline
 def _block(x: Ptr, dy: Ptr, first: Vec, size: int, step: int, end: int, ahead: int, mode: Mode) -> Statistics:
     """Measure the vectors `step` apart among `size` values. Lanes are pooled if `first`, the first value, has one."""
-    shift = _shift(x, first, size, step, end, mode)
-    n = sum_d = sum_d_d = sum_dy = sum_dy_d = n_low = n_high = zeros(x)
-    low, high, one = full(n, math.inf), full(n, -math.inf), full(n, 1)
+    shift, zero = _shift(x, first, size, step, end, mode), zeros(x)
+    s = Statistics(zero, zero, zero, zero, zero, zero, full(zero, math.inf), full(zero, -math.inf), zero, zero)
     i = rows = 0
-    while i < size:
+    while i + lanes(x) <= size:
         prefetch(x, i + ahead)
-        v = for_low = for_high = value(x, i, end, mode)
-        d, g = v - shift, zeros(x)
         if mode.backward:
             prefetch(dy, i + ahead)
-            g = load(dy, i, end)
-        if i + lanes(x) > size:
-            live = lane_numbers(v) < size - i
-            d, g, n = where(live, d, 0), where(live, g, 0), where(live, n, n - 1)
-            for_low, for_high = where(live, v, math.inf), where(live, v, -math.inf)
-        sum_d, sum_d_d, sum_dy, sum_dy_d = sum_d + d, fma(d, d, sum_d_d), sum_dy + g, fma(g, d, sum_dy_d)
-        n_low = where(for_low < low, one, n_low + where(for_low == low, one, 0))
-        n_high = where(for_high > high, one, n_high + where(for_high == high, one, 0))
-        low, high = minimum(for_low, low), maximum(for_high, high)
-        i, rows = i + step, rows + 1
-    lowest, highest = fold_min(low, first), fold_max(high, first)
-    n_low, n_high = where(low == lowest, n_low, 0), where(high == highest, n_high, 0)
-    count = full(first, size) if lanes(first) == 1 else fold_sum(n + rows, first)
+        v = log(x[i]) if mode.log else x[i]
+        s, i, rows = _add(s, v - shift, dy[i], v, v), i + step, rows + 1
+    n = zero + rows
+    while i < size:
+        v, live = value(x, i, end, mode), lane_numbers(zero) < size - i
+        g = where(live, load(dy, i, end), 0)
+        s = _add(s, where(live, v - shift, 0), g, where(live, v, math.inf), where(live, v, -math.inf))
+        n, i = where(live, n + 1, n), i + step
+    count = full(first, size) if lanes(first) == 1 else fold_sum(n, first)
+    low, high = fold_min(s.low, first), fold_max(s.high, first)
+    n_low, n_high = where(s.low == low, s.n_low, 0), where(s.high == high, s.n_high, 0)
     return Statistics(
-        widen(count), widen(shift), widen(fold_sum(sum_d, first)), widen(fold_sum(sum_d_d, first)),
-        widen(fold_sum(sum_dy, first)), widen(fold_sum(sum_dy_d, first)),
-        widen(lowest), widen(highest), widen(fold_sum(n_low, first)), widen(fold_sum(n_high, first)),
+        widen(count), widen(shift), widen(fold_sum(s.d, first)), widen(fold_sum(s.d_d, first)),
+        widen(fold_sum(s.dy, first)), widen(fold_sum(s.dy_d, first)),
+        widen(low), widen(high), widen(fold_sum(n_low, first)), widen(fold_sum(n_high, first)),
     )  # fmt: skip
 
 

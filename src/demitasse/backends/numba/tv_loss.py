@@ -11,7 +11,7 @@ import torch
 from demitasse.backends.layout import Spec, working_type
 from demitasse.backends.numba import stencil
 from demitasse.backends.numba.elementary import Exponent, exponent, power
-from demitasse.backends.numba.launch import Launch, Run, in_turn, lane_count
+from demitasse.backends.numba.launch import Launch, Run, in_turn, lane_count, written
 from demitasse.backends.numba.memory import Ptr, lanes, load, prefetch, single, store, zeros
 from demitasse.backends.numba.stencil import Axis, Ring, Runs, advance, all_reach, get, locate, places, put
 from demitasse.backends.numba.vector import Vec, copysign, fma, fold_sum, full, inline, lane_numbers, where, widen
@@ -175,5 +175,5 @@ def backward(x: Spec, y: Spec, beta: float, isotropic: bool, reduction: str) -> 
     lanes, runs = lane_count(x.dtype, 4), stencil.runs(x.size, _RUN)
     grid, formula = _describe(x, beta, isotropic, reduction, 1, lanes)
     rings = (stencil.ring(y.dtype, axis.stride + _RUN, lanes) for axis in (grid.along, grid.down))
-    arguments = x.dtype, y.dtype, x.dtype, grid, formula, reduction == "none", runs, *rings
+    arguments = x.dtype, y.dtype, written(x), grid, formula, reduction == "none", runs, *rings
     return Launch(_backward, *arguments, items=runs.number, cost=3 * x.size, lanes=lanes).run

@@ -237,17 +237,33 @@ def slide(typing: Any, a: Vec, b: Vec, first: Any, period: Any) -> Any:
     return a(a, b, types.int64, types.int64), emit
 
 
+def _halve(builder: ir.IRBuilder, v: ir.Value, lanes: int, combine: Emit) -> ir.Value:
+    while (count := v.type.count) > lanes:
+        v = combine(builder, *(shuffle(builder, v, v, range(i, i + count // 2)) for i in (0, count // 2)))
+    return v
+
+
+@intrinsic
+def four_sums(typing: Any, a: Vec, b: Vec, c: Vec, d: Vec) -> Any:
+    """A vector of the sum of each one's lanes."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+        def pairs(u: ir.Value, v: ir.Value, lanes: int) -> ir.Value:
+            return builder.fadd(*(shuffle(builder, u, v, range(i, 2 * lanes, 2)) for i in (0, 1)))
+
+        quads = [_halve(builder, v, 4, _B.fadd) for v in values]
+        if a.lanes == 2:
+            return shuffle(builder, pairs(quads[0], quads[1], 2), pairs(quads[2], quads[3], 2), range(4))
+        return pairs(pairs(quads[0], quads[1], 4), pairs(quads[2], quads[3], 4), 4)
+
+    return VectorType(a.dtype, 4)(a, b, c, d), emit
+
+
 def _fold(combine: Emit) -> Any:
     @intrinsic
     def fold(typing: Any, v: Vec, like: Vec) -> Any:
-        def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
-            folded = values[0]
-            while (lanes := folded.type.count) > like.lanes:
-                halves = (shuffle(builder, folded, folded, range(i, i + lanes // 2)) for i in (0, lanes // 2))
-                folded = combine(builder, *halves)
-            return folded
-
-        return VectorType(v.dtype, like.lanes)(v, like), emit
+        result = VectorType(v.dtype, like.lanes)
+        return result(v, like), lambda _, builder, __, values: _halve(builder, values[0], like.lanes, combine)
 
     return fold
 
