@@ -114,6 +114,7 @@ TIMED = [
     case("lrn", 1, 96, 55, 55, **ALEXNET),
     case("lrn", 1, 256, 27, 27, **ALEXNET),
     case("lrn", 32, 96, 55, 55, **ALEXNET),
+    case("lrn", 32, 256, 27, 27, **ALEXNET),
     case("lrn", 3, 37, 23, 29, size=9, beta=0.6, k=2.0),
     case("lrn", 16, 32, 32, 32, size=3, **WITHIN),
     case("lrn", 10, 60, 200, 250),
@@ -123,6 +124,8 @@ TIMED = [
     case("mvn", 16, 512, 7, 7),
     case("mvn", 3, 37, 101, 103, across_channels=True),
     case("mvn", 8, 3, 224, 224, normalize_variance=False),
+    case("mvn", 4, 64, 128, 128),
+    case("mvn", 32, 96, 55, 55),
     case("mvn", 10, 60, 200, 250),
     case("gram", 1, 10, 10, 10),
     case("gram", 1, 64, 32, 32),
@@ -144,5 +147,6 @@ TIMED = [
     case("data_normalize", 4, 11, 5001, steps=["log", "center", "stdev"], ignore_channels=[1]),
     case("data_normalize", 32, 8, 4096, steps=["additive"]),
     case("data_normalize", 7, 5, 2503, steps=["returns"]),
+    case("data_normalize", 64, 3, 224, 224, steps=["center", "stdev"], **IMAGENET),
     case("data_normalize", 10, 3, 1000, 1000, steps=["center", "stdev"]),
 ]

@@ -65,13 +65,17 @@ def test_an_interrupted_run_saves_the_best_picture(number):
         assert "step 1" in process.stderr.readline()
         process.send_signal(number)
         output, errors = process.communicate(timeout=60)
-    assert process.returncode == 130 and "saved the best picture so far as out.png" in output and "Traceback" not in errors
+    assert (
+        process.returncode == 130 and "saved the best picture so far as out.png" in output and "Traceback" not in errors
+    )
     with Image.open("out.png") as image:
         assert image.size == (48, 32)
 
 
 def test_help_imports_neither_pytorch_nor_numba():
-    done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "stylize", "--help"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], "stylize", "--help"], capture_output=True, text=True
+    )
     assert "--style-weight" in done.stdout and "typer" in done.stderr
     assert "torch" not in done.stderr and "numba" not in done.stderr
 

@@ -66,7 +66,13 @@ def test_merged_rescaling_steps_equal_the_steps_one_by_one(fixed):
 
 @pytest.mark.parametrize(
     "steps",
-    [["log"], ["additive", "log", "center"], ["returns", "stdev", "additive"], ["additive", "returns"], ["log", "range"]],
+    [
+        ["log"],
+        ["additive", "log", "center"],
+        ["returns", "stdev", "additive"],
+        ["additive", "returns"],
+        ["log", "range"],
+    ],
 )
 def test_steps_run_in_order_around_ignored_channels(steps):
     x = X.copy()
@@ -138,7 +144,9 @@ def test_a_label_continues_one_channel():
 
 
 def test_a_label_continues_a_series():
-    y, label = dt.data_normalize(np.array([1.0, 2.0]), "additive", label=np.array([3.0, 4.0]), across_data_and_label=True)
+    y, label = dt.data_normalize(
+        np.array([1.0, 2.0]), "additive", label=np.array([3.0, 4.0]), across_data_and_label=True
+    )
     assert y.tolist() + label.tolist() == [1, 3, 6, 10]
 
 
@@ -146,4 +154,6 @@ def test_a_label_continues_a_series():
 def test_gradients_reach_both_data_and_label(channel):
     x, label = (torch.tensor(a, requires_grad=True) for a in (X[:1], LABEL[:1] if channel is None else LABEL[:1, :1]))
     arguments = {"across_data_and_label": True, "label_data_channel": channel}
-    assert torch.autograd.gradcheck(lambda x, label: dt.data_normalize(x, ["stdev"], label=label, **arguments), (x, label))
+    assert torch.autograd.gradcheck(
+        lambda x, label: dt.data_normalize(x, ["stdev"], label=label, **arguments), (x, label)
+    )

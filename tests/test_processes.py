@@ -28,7 +28,12 @@ def run_all(_=None):
 
 def python(*arguments, **environment):
     done = subprocess.run(
-        [sys.executable, *arguments], env=os.environ | environment, cwd=ROOT, capture_output=True, text=True, timeout=600
+        [sys.executable, *arguments],
+        env=os.environ | environment,
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=600,
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout.strip()
@@ -44,7 +49,9 @@ def test_four_threads_get_the_same_bits():
 @forks
 def test_forked_data_loader_workers_get_the_same_values():
     expected = run_all()
-    loader = torch.utils.data.DataLoader(range(4), collate_fn=run_all, num_workers=2, multiprocessing_context="fork", timeout=120)
+    loader = torch.utils.data.DataLoader(
+        range(4), collate_fn=run_all, num_workers=2, multiprocessing_context="fork", timeout=120
+    )
     for results in loader:
         torch.testing.assert_close(results, expected, rtol=0, atol=0)
 
@@ -81,7 +88,9 @@ def test_importing_the_package_does_not_import_pytorch():
 
 def test_runs_where_no_cache_can_be_written(tmp_path):
     # Files stand where the cache folders would go, which stops root too.
-    package = shutil.copytree(ROOT / "src/demitasse", tmp_path / "demitasse", ignore=shutil.ignore_patterns("__pycache__"))
+    package = shutil.copytree(
+        ROOT / "src/demitasse", tmp_path / "demitasse", ignore=shutil.ignore_patterns("__pycache__")
+    )
     for folder in {path.parent for path in package.rglob("*.py")}:
         (folder / "__pycache__").touch()
     blocked = str(package / "__pycache__")

@@ -71,7 +71,9 @@ def beside_a_guard_page(x, at_end):
 def test_any_shape_strides_and_arguments(layer, backend, data):
     case = data.draw(cases(layer))
     x = case.input()
-    form = data.draw(st.sampled_from(["contiguous", "channels_last", "channels_last", "permuted", "expanded", "sliced"]))
+    form = data.draw(
+        st.sampled_from(["contiguous", "channels_last", "channels_last", "permuted", "expanded", "sliced"])
+    )
     if form == "permuted":
         order = data.draw(st.permutations(range(x.ndim)))
         x = x.permute(order).contiguous().permute([order.index(axis) for axis in range(x.ndim)])

@@ -131,7 +131,9 @@ def test_a_compiled_function_follows_use_backend():
 
 def test_labels_and_transforms_compile():
     def function(x):
-        y, label = dt.data_normalize(x, ["center"], label=x[:, 0, 0, 0], across_data_and_label=True, label_data_channel=1)
+        y, label = dt.data_normalize(
+            x, ["center"], label=x[:, 0, 0, 0], across_data_and_label=True, label_data_channel=1
+        )
         return y, label, torch.func.grad(lambda x: dt.lrn(x).sin().sum())(x)
 
     x = SMALL[0].input()
@@ -141,7 +143,9 @@ def test_labels_and_transforms_compile():
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_export_has_free_sizes_and_needs_only_pytorch(strict):
     model, file, free = Everything(), io.BytesIO(), torch.export.Dim.DYNAMIC
-    program = torch.export.export(model, (SMALL[-1].input(),), dynamic_shapes=({0: free, 2: free, 3: free},), strict=strict)
+    program = torch.export.export(
+        model, (SMALL[-1].input(),), dynamic_shapes=({0: free, 2: free, 3: free},), strict=strict
+    )
     assert not any("demitasse" in str(node.target) for node in program.graph.nodes)
     torch.export.save(program, file)
     other = case("data_normalize", 5, 3, 7, 6).input()

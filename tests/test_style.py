@@ -128,7 +128,10 @@ def test_a_margin_of_transparency_does_not_dilute_the_style():
     painting = example("starry_night.jpg", (128, 128))
     framed = Image.new("RGBA", (256, 256))
     framed.paste(painting, (64, 64))
-    plain, margined = paint(style=painting, style_scale=2, iterations=1), paint(style=framed, style_scale=4, iterations=1)
+    plain, margined = (
+        paint(style=painting, style_scale=2, iterations=1),
+        paint(style=framed, style_scale=4, iterations=1),
+    )
     assert margined.loss == pytest.approx(plain.loss, rel=0.25)
 
 
@@ -147,7 +150,9 @@ def test_the_optimiser_finds_a_minimum_on_the_bounds_and_resumes_from_a_saved_st
     target, stiffness = torch.randn(1, 3, 9, 8, generator=generator), torch.rand(1, 3, 9, 8, generator=generator) + 0.1
 
     def evaluate(x):
-        return (stiffness * ((x - target).square() - (target.clamp(0, 1) - target).square())).sum(), 2 * stiffness * (x - target)
+        return (stiffness * ((x - target).square() - (target.clamp(0, 1) - target).square())).sum(), 2 * stiffness * (
+            x - target
+        )
 
     def run(state, evaluations):
         return next(state for state in minimise(evaluate, state) if len(state.losses) == evaluations)
@@ -166,7 +171,9 @@ def test_local_files_give_the_default_backbones_loss(vgg, tmp_path):
     torch.save(vgg | {"features.0.weight": (vgg["features.0.weight"] / stdev / 255).flip(1)}, tmp_path / "vgg.pth")
     expected = paint(iterations=1).loss
     assert paint(iterations=1, backbone=tmp_path / "vgg.safetensors", preprocess="torchvision").loss == expected
-    assert paint(iterations=1, backbone=tmp_path / "vgg.pth", preprocess="caffe").loss == pytest.approx(expected, rel=0.02)
+    assert paint(iterations=1, backbone=tmp_path / "vgg.pth", preprocess="caffe").loss == pytest.approx(
+        expected, rel=0.02
+    )
     with pytest.raises(ValueError, match=r"vgg\.pth' needs preprocess"):
         paint(backbone=tmp_path / "vgg.pth")
 
@@ -174,7 +181,11 @@ def test_local_files_give_the_default_backbones_loss(vgg, tmp_path):
 def test_vgg19_runs_its_extra_layers(vgg, tmp_path):
     """Extra convolutions that copy their input make a VGG-19 with VGG-16's features."""
     places = {0: 0, 2: 2, 5: 5, 7: 7, 10: 10, 12: 12, 14: 14, 19: 17, 21: 19, 23: 21, 28: 24}
-    deeper = {f"features.{new}.{kind}": vgg[f"features.{old}.{kind}"] for new, old in places.items() for kind in ("weight", "bias")}
+    deeper = {
+        f"features.{new}.{kind}": vgg[f"features.{old}.{kind}"]
+        for new, old in places.items()
+        for kind in ("weight", "bias")
+    }
     for n, width in ((16, 256), (25, 512)):
         deeper[f"features.{n}.weight"] = torch.nn.init.dirac_(torch.empty(width, width, 3, 3))
         deeper[f"features.{n}.bias"] = torch.zeros(width)

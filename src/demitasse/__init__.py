@@ -19,7 +19,18 @@ _HOMES = {
     "tv_loss": "ops.tv_loss",
     "use_backend": "backends",
 }
-__all__ = ["accelerate", "data_normalize", "empty_cache", "gram", "lrn", "mvn", "nn", "stylize", "tv_loss", "use_backend"]
+__all__ = [
+    "accelerate",
+    "data_normalize",
+    "empty_cache",
+    "gram",
+    "lrn",
+    "mvn",
+    "nn",
+    "stylize",
+    "tv_loss",
+    "use_backend",
+]
 
 if TYPE_CHECKING:
     from demitasse import nn

@@ -70,7 +70,12 @@ class Gram(_Layer):
     """Gram matrices: see `demitasse.gram`."""
 
     def __init__(
-        self, axis: int = 2, alpha: float = 1.0, beta: float = 1.0, normalize: str | None = None, gradient: str = "exact"
+        self,
+        axis: int = 2,
+        alpha: float = 1.0,
+        beta: float = 1.0,
+        normalize: str | None = None,
+        gradient: str = "exact",
     ) -> None:
         _gram.lower(axis, alpha, beta, normalize, gradient)
         super().__init__(axis=axis, alpha=alpha, beta=beta, normalize=normalize, gradient=gradient)

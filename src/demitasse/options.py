@@ -28,7 +28,9 @@ class StyleOptions:
     backbone: str | os.PathLike[str] = _option("vgg16", str, "vgg16, vgg19, or a .safetensors or .pth file of either.")
     precision: str = _option("auto", str, "float32, bfloat16, or auto: bfloat16 on a GPU that has it.")
     device: Any = _option(None, str, "A PyTorch device, such as cpu or cuda:1. By default, a GPU if there is one.")
-    max_memory: int | str | None = _option(None, str, "Refuse a run that needs more, such as 4GB. By default, what is free.")
+    max_memory: int | str | None = _option(
+        None, str, "Refuse a run that needs more, such as 4GB. By default, what is free."
+    )
     seed: int = _option(0, int, "Seeds the invisible noise that lets flat areas take up texture.")
     preprocess: str | None = _option(None, str, "What a backbone file expects: torchvision or caffe.")
 
@@ -41,7 +43,9 @@ class StyleOptions:
         for name in ("content_weight", "style_weight", "tv_weight", "style_scale"):
             self._check_number(name)
         if not 1 <= self.style_size <= LARGEST_SIZE:
-            raise ValueError(f"style_scale times size must be from 1 to {LARGEST_SIZE}, got {self.style_scale} × {self.size}")
+            raise ValueError(
+                f"style_scale times size must be from 1 to {LARGEST_SIZE}, got {self.style_scale} × {self.size}"
+            )
         if self.precision not in ("auto", "float32", "bfloat16"):
             raise ValueError(f"precision must be 'auto', 'float32' or 'bfloat16', got {self.precision!r}")
         if self.preprocess not in (None, "torchvision", "caffe"):

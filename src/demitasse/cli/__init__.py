@@ -14,7 +14,9 @@ app.command()(info.info)
 
 
 @app.callback(invoke_without_command=True)
-def _start(context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+def _start(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
+) -> None:
     """Caffe's layers, fused and fast, for PyTorch."""
     if version or context.invoked_subcommand is None:
         print(f"demitasse {demitasse.__version__}" if version else context.get_help())

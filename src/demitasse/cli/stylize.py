@@ -24,8 +24,10 @@ def _with_style_options(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command one option for each field of `StyleOptions`, in place of its `**options`."""
     signature, options = inspect.signature(command), []
     for field in dataclasses.fields(StyleOptions):
-        kind = Annotated[field.metadata["kind"], typer.Option(help=field.metadata["help"])]  # type: ignore[valid-type]
-        options.append(inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=kind))
+        kind = Annotated[field.metadata["kind"], typer.Option(help=field.metadata["help"])]  # type: ignore[name-defined]
+        options.append(
+            inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=kind)
+        )
     vars(command)["__signature__"] = signature.replace(parameters=[*list(signature.parameters.values())[:-1], *options])
     command.__annotations__.update({option.name: option.annotation for option in options})
     return command
@@ -61,7 +63,8 @@ def stylize(
     content: Annotated[Path, typer.Argument(help="The photograph.")],
     style: Annotated[Path, typer.Argument(help="The painting.")],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A .png, .jpg, .webp or .tif file. By default, a new file here.")
+        Path | None,
+        typer.Option("--output", "-o", help="A .png, .jpg, .webp or .tif file. By default, a new file here."),
     ] = None,
     **options: Any,
 ) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 Data = TypeVar("Data", Tensor, NDArray[Any])
 
@@ -28,7 +29,7 @@ def _from_array(name: str, array: NDArray[Any]) -> Tensor:
     if not (viewable and array.dtype.isnative and array.flags.aligned):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
     # `from_numpy` warns of a read-only array, which no layer writes to.
-    return torch.from_numpy(array) if array.flags.writeable else torch.from_dlpack(array)
+    return torch.from_numpy(array) if array.flags.writeable else from_dlpack(array)
 
 
 def tensor(name: str, x: Tensor | NDArray[Any], least_axes: int) -> Tensor:

@@ -89,7 +89,7 @@ def _needs_reference(dy: Tensor) -> bool:
 
 
 # Function.apply spends microseconds on the transforms that never come here.
-_record: Callable[[Tensor, _Plan], Tensor] = super(torch.autograd.Function, _Recorded).apply  # type: ignore[misc]
+_record: Callable[[Tensor, _Plan], Tensor] = super(torch.autograd.Function, _Recorded).apply
 
 
 class Operation:

@@ -63,10 +63,7 @@ def _rescale(
     def formula(v: Tensor) -> Tensor:
         v = v.flatten(1).unsqueeze(1) if across else v
         v = v.log() if log else v
-        if spread == "range":
-            y = _to_unit_range(v)
-        else:
-            y = _centered(v) if center else v - column(origin)
+        y = _to_unit_range(v) if spread == "range" else _centered(v) if center else v - column(origin)
         if spread == "stdev":
             y = y / _spread(y if center else _centered(v), eps)
         return y if (*gain, *bias) == (1, 0) else y * column(gain) + column(bias)

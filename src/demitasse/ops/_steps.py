@@ -64,7 +64,9 @@ def _measured(stage: Rescale, step: str, output: Numbers) -> Rescale | None:
     return None
 
 
-def _lower(steps: Iterable[str], fixed: dict[str, tuple[Numbers, Numbers, float]], output: Numbers) -> tuple[Stage, ...]:
+def _lower(
+    steps: Iterable[str], fixed: dict[str, tuple[Numbers, Numbers, float]], output: Numbers
+) -> tuple[Stage, ...]:
     stages: list[Stage] = []
     for step in steps:
         if step in ("additive", "returns"):

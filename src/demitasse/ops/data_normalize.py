@@ -68,7 +68,9 @@ def _apart(
 ) -> tuple[Tensor, Tensor]:
     stages: Sequence[Stage] = plan.single_value_stages if math.prod(label.shape[2:]) == 1 else plan.stages
     if channel is not None:
-        return _normalize(x, plan, ignored), _run(label, () if channel in ignored else _for_channel(stages, channel), ())
+        return _normalize(x, plan, ignored), _run(
+            label, () if channel in ignored else _for_channel(stages, channel), ()
+        )
     if label.shape[1] == x.shape[1]:
         return _normalize(x, plan, ignored), _run(label, stages, ignored)
     if plan.by_channel:
@@ -112,25 +114,47 @@ def _label_channel(given: int | None, x: Tensor, label: Tensor) -> int | None:
     return channel + channels if channel < 0 else channel
 
 
-# fmt: off
 @overload
 def data_normalize(
-    x: Data, steps: str | Sequence[str], *, input_mean: PerChannel | None = ..., input_stdev: PerChannel | None = ...,
-    input_range: Sequence[float] | None = ..., output_range: Sequence[float] = ..., ignore_channels: Sequence[int] = ...,
-    label: None = ..., across_data_and_label: bool = ..., label_data_channel: int | None = ...,
+    x: Data,
+    steps: str | Sequence[str],
+    *,
+    input_mean: PerChannel | None = ...,
+    input_stdev: PerChannel | None = ...,
+    input_range: Sequence[float] | None = ...,
+    output_range: Sequence[float] = ...,
+    ignore_channels: Sequence[int] = ...,
+    label: None = ...,
+    across_data_and_label: bool = ...,
+    label_data_channel: int | None = ...,
 ) -> Data: ...
 @overload
 def data_normalize(
-    x: Data, steps: str | Sequence[str], *, input_mean: PerChannel | None = ..., input_stdev: PerChannel | None = ...,
-    input_range: Sequence[float] | None = ..., output_range: Sequence[float] = ..., ignore_channels: Sequence[int] = ...,
-    label: Data, across_data_and_label: bool = ..., label_data_channel: int | None = ...,
+    x: Data,
+    steps: str | Sequence[str],
+    *,
+    input_mean: PerChannel | None = ...,
+    input_stdev: PerChannel | None = ...,
+    input_range: Sequence[float] | None = ...,
+    output_range: Sequence[float] = ...,
+    ignore_channels: Sequence[int] = ...,
+    label: Data,
+    across_data_and_label: bool = ...,
+    label_data_channel: int | None = ...,
 ) -> tuple[Data, Data]: ...
 def data_normalize(
-    x: Data, steps: str | Sequence[str], *, input_mean: PerChannel | None = None, input_stdev: PerChannel | None = None,
-    input_range: Sequence[float] | None = None, output_range: Sequence[float] = (0, 1), ignore_channels: Sequence[int] = (),
-    label: Data | None = None, across_data_and_label: bool = False, label_data_channel: int | None = None,
+    x: Data,
+    steps: str | Sequence[str],
+    *,
+    input_mean: PerChannel | None = None,
+    input_stdev: PerChannel | None = None,
+    input_range: Sequence[float] | None = None,
+    output_range: Sequence[float] = (0, 1),
+    ignore_channels: Sequence[int] = (),
+    label: Data | None = None,
+    across_data_and_label: bool = False,
+    label_data_channel: int | None = None,
 ) -> Data | tuple[Data, Data]:
-    # fmt: on
     """Apply `steps`, in order, to each plane of `(N, C, ...)`. A 1-D input is one plane.
 
     - `"log"`: the natural logarithm.
@@ -160,5 +184,7 @@ def data_normalize(
     if given.device != data.device:
         raise ValueError(f"label must be on {data.device} like x, got {given.device}")
     target = given if given.ndim > 1 else given.reshape(1, 1, given.numel()) if series else given.reshape(-1, 1)
-    y, result = (_joined if across else _apart)(data, target, plan, ignored, _label_channel(label_data_channel, data, target))
+    y, result = (_joined if across else _apart)(
+        data, target, plan, ignored, _label_channel(label_data_channel, data, target)
+    )
     return check.like(x, y[0, 0] if series else y), check.like(label, result.reshape(given.shape))

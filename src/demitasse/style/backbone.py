@@ -57,7 +57,7 @@ class VGG:
         tensors = weights.load(source)
         self.device, self.dtype = device, torch.float32
         self._mean, self._stdev = _NORMALISATION[preprocess or "torchvision"]
-        self._layers = []
+        self._layers: list[tuple[str, Tensor, Tensor]] = []
         for name, key, shape in _convolutions(_BLOCKS["vgg19" if "features.16.weight" in tensors else "vgg16"]):
             weight = _checked(tensors, f"{key}.weight", shape, source)
             if preprocess == "caffe" and not self._layers:
@@ -68,7 +68,10 @@ class VGG:
     def as_type(self, dtype: torch.dtype) -> "VGG":
         """The same network, computing in `dtype`."""
         other = copy.copy(self)
-        other.dtype, other._layers = dtype, [(name, weight.to(dtype), bias.to(dtype)) for name, weight, bias in self._layers]
+        other.dtype, other._layers = (
+            dtype,
+            [(name, weight.to(dtype), bias.to(dtype)) for name, weight, bias in self._layers],
+        )
         return other
 
     @staticmethod

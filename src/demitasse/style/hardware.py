@@ -26,7 +26,9 @@ def choose_device(options: StyleOptions) -> torch.device:
 def choose_type(options: StyleOptions, device: torch.device) -> torch.dtype:
     if options.precision != "auto":
         return getattr(torch, options.precision)
-    return torch.bfloat16 if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8 else torch.float32
+    return (
+        torch.bfloat16 if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8 else torch.float32
+    )
 
 
 def check_memory(options: StyleOptions, device: torch.device, pixels: int, style_pixels: int) -> None:
@@ -35,4 +37,6 @@ def check_memory(options: StyleOptions, device: torch.device, pixels: int, style
     free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
     if need > min(free, options.max_bytes):
         limit = f"max_memory is {options.max_memory}" if options.max_bytes < free else f"{free / 1e9:.1f} GB is free"
-        raise ValueError(f"size {options.size} needs about {need / 1e9:.1f} GB of memory, but {limit}: choose a smaller size")
+        raise ValueError(
+            f"size {options.size} needs about {need / 1e9:.1f} GB of memory, but {limit}: choose a smaller size"
+        )

@@ -40,7 +40,9 @@ def _style_gram(features: Tensor, alpha: Tensor | None, stride: int) -> Tensor:
 class Objective:
     """The loss of pictures of the content's size. Pictures are `(1, 3, H, W)`, and the style's alpha `(1, 1, H, W)`."""
 
-    def __init__(self, backbone: VGG, content: Tensor, style: Tensor, alpha: Tensor | None, options: StyleOptions) -> None:
+    def __init__(
+        self, backbone: VGG, content: Tensor, style: Tensor, alpha: Tensor | None, options: StyleOptions
+    ) -> None:
         self._backbone = backbone
         height, width = content.shape[2:]
         self.whole = Tile(0, height, 0, width)

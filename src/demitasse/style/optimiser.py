@@ -12,9 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-HISTORY = 30
+HISTORY = 20
 _FIRST_STEP = 0.01  # Root mean square, in units of the pixels.
-_LEVELS, _GAIN, _MASK = 3, 1.0, True
+_LEVELS, _GAIN = 5, 2.0  # Coarser copies in the preconditioner, and the weight of each against the one before.
 
 Evaluate = Callable[[Tensor], tuple[Tensor, Tensor]]  # From a picture to its loss and gradient.
 
@@ -39,12 +39,11 @@ class State:
         return cls(x, torch.zeros_like(x), *rings, x.new_zeros(history, history))
 
 
-def _precondition(v: Tensor, levels: int | None = None) -> Tensor:
+def _precondition(v: Tensor, levels: int = _LEVELS) -> Tensor:
     """`v` plus its coarser copies. Each is restricted and spread by a pair of adjoint filters, so this is symmetric."""
-    levels = _LEVELS if levels is None else levels
     if not levels or min(v.shape[2:]) < 2:
         return v
-    taps = torch.tensor([0.25, 0.5, 0.25], device=v.device)
+    taps = 0.5 - 0.25 * torch.arange(-1, 2, device=v.device).abs()
     kernel = torch.outer(taps, taps).expand(3, 1, 3, 3)
     coarse = _precondition(F.conv2d(v, kernel, stride=2, padding=1, groups=3), levels - 1)
     extra = [1 - side % 2 for side in v.shape[2:]]
@@ -82,7 +81,7 @@ def _advance(state: State, evaluate: Evaluate) -> None:
     free = torch.where(gradient > 0, x > 0, x < 1)
     trial = (x - state.length * _direction(state, gradient * free) * free).clamp(0, 1)
     value, new_gradient = evaluate(trial)
-    step, change = trial - x, (new_gradient - gradient) * free if _MASK else new_gradient - gradient
+    step, change = trial - x, (new_gradient - gradient) * free
     dots = [(step * change).sum(), (change * _precondition(change)).sum(), (step * gradient).sum()]
     loss, curvature, stiffness, slope = torch.stack([value, *dots]).tolist()  # The one wait for a GPU.
     if loss < state.losses[-1] and math.isfinite(stiffness):

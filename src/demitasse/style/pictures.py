@@ -101,7 +101,9 @@ def _eight_bit(image: Image.Image, name: str) -> Image.Image:
 def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     if profile:
         try:
-            converted = ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
+            converted = ImageCms.profileToProfile(
+                image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
+            )
             assert converted
             return converted
         except ImageCms.PyCMSError:  # Viewers ignore a profile that is broken, or for other channels.

@@ -14,12 +14,14 @@ _MOST = 1000
 
 
 def reductions(options: StyleOptions, shortest: int, stride: int) -> list[int]:
-    """By how much each size is smaller than the final one, coarsest first. `shortest` is the least side of a picture."""
+    """By how much each size is smaller than the final one, coarsest first. `shortest` is the least side."""
     possible = (shortest // stride).bit_length()
     if options.scales is None:
         return [1 << n for n in reversed(range(max(min((options.size // _COARSEST).bit_length(), possible - 1), 1)))]
     if options.scales > possible:
-        raise ValueError(f"scales must be at most {possible}, or a side would be under {stride} px; got {options.scales}")
+        raise ValueError(
+            f"scales must be at most {possible}, or a side would be under {stride} px; got {options.scales}"
+        )
     return [1 << n for n in reversed(range(options.scales))]
 
 

@@ -42,7 +42,9 @@ def _unavailable(repository: str, cause: Exception) -> OSError:
 def _download() -> bytearray:
     url, data = huggingface_hub.hf_hub_url(_REPOSITORY, _FILE, revision=_REVISION), bytearray()
     headers, timeout = {"Range": f"bytes=0-{_LENGTH - 1}"}, constants.HF_HUB_DOWNLOAD_TIMEOUT
-    with huggingface_hub.get_session().stream("GET", url, headers=headers, timeout=timeout, follow_redirects=True) as reply:
+    with huggingface_hub.get_session().stream(
+        "GET", url, headers=headers, timeout=timeout, follow_redirects=True
+    ) as reply:
         reply.raise_for_status()
         for chunk in reply.iter_bytes():
             data += chunk

@@ -87,7 +87,9 @@ def _reader(form: Group, lanes: int) -> Any:
             if isinstance(form, Group):
                 return context.make_tuple(builder, kind, [build(field) for field in form.fields])
             if isinstance(form, Static):
-                return context.get_dummy_value() if isinstance(form.value, str) else context.get_constant(kind, form.value)
+                return (
+                    context.get_dummy_value() if isinstance(form.value, str) else context.get_constant(kind, form.value)
+                )
             value = slot(form.index)
             if form.kind == "scratch":
                 value = builder.add(value, builder.add(slot(2), builder.mul(slot(3), worker)))
@@ -120,7 +122,7 @@ def _source_digest() -> bytes:
 def compile_kernel(body: Callable[..., None], form: Group, lanes: int) -> Any:
     """The C function `(begin, end, frame)` that runs `body(first, last, *arguments)` for workers `begin` to `end`."""
     entry = FunctionType(_entry.__code__, globals() | {"_body": body, "_arguments": _reader(form, lanes)})
-    # Numba's disk cache is keyed by name, and misses a change in a helper. So the name says all that the code depends on.
+    # Numba's disk cache is keyed by name, and misses a change in a helper. So the name covers all the sources.
     identity = repr((body.__module__, body.__name__, form, lanes, host.FEATURES)).encode()
     entry.__qualname__ = f"{body.__name__}_{hashlib.sha256(_source_digest() + identity).hexdigest()[:24]}"
     signature = types.void(types.int64, types.int64, types.CPointer(types.int64))

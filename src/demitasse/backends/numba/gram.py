@@ -152,7 +152,9 @@ def _forward(first: int, last: int, x: Ptr, y: Ptr, shared: Ptr, shape: Shape, p
                 pack(source + start * n, n, depth, n, shape.total - (matrix * shape.k + start) * n, panels)
             else:
                 for j in range(0, n, width):
-                    transpose(source + (j * shape.k + start), shape.k, min(width, n - j), depth, panels + j * depth, width)
+                    transpose(
+                        source + (j * shape.k + start), shape.k, min(width, n - j), depth, panels + j * depth, width
+                    )
             for j in range(0, n, width):
                 turn = (n - 1 - j) // width % (2 * shape.shares)  # Back and forth, as panels grow longer.
                 if min(turn, 2 * shape.shares - 1 - turn) != share:

@@ -102,7 +102,10 @@ class Launch:
         self._tail = b""
         self._arguments = arguments  # Keeps the arrays alive.
         form = Group(tuple, tuple(map(self._bind, arguments)))
-        self._function, self._end = ctypes.c_void_p(compile_kernel(body, form, lanes).address), ctypes.c_int64(self._workers)
+        self._function, self._end = (
+            ctypes.c_void_p(compile_kernel(body, form, lanes).address),
+            ctypes.c_int64(self._workers),
+        )
         self._pack = struct.Struct(f"{HEADER_SLOTS + self._tensor_count}q{len(self._tail)}s").pack
 
     def _append(self, kind: str, value: float, stored: str = "") -> Slot:

@@ -89,11 +89,15 @@ def _write(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence
 
 def _lanes_between(builder: ir.IRBuilder, lanes: int, start: ir.Value, stop: ir.Value) -> ir.Value:
     def bound(value: ir.Value) -> ir.Value:
-        clipped = call_llvm(builder, "smin.i64", _I64, call_llvm(builder, "smax.i64", _I64, value, _I64(0)), _I64(lanes))
+        clipped = call_llvm(
+            builder, "smin.i64", _I64, call_llvm(builder, "smax.i64", _I64, value, _I64(0)), _I64(lanes)
+        )
         return splat(builder, builder.trunc(clipped, _I32), lanes)
 
     numbers = ir.Constant(ir.VectorType(_I32, lanes), list(range(lanes)))
-    return builder.and_(builder.icmp_signed(">=", numbers, bound(start)), builder.icmp_signed("<", numbers, bound(stop)))
+    return builder.and_(
+        builder.icmp_signed(">=", numbers, bound(start)), builder.icmp_signed("<", numbers, bound(stop))
+    )
 
 
 def _is_inside(builder: ir.IRBuilder, lanes: int, i: ir.Value, end: ir.Value) -> ir.Value:
@@ -149,7 +153,9 @@ def prefetch(typing: Any, p: Ptr, i: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> None:
         start = builder.bitcast(builder.gep(values[0], [values[1]]), ir.IntType(8).as_pointer())
         for line in range(0, p.lanes * context.get_abi_sizeof(values[0].type.pointee), 64):
-            call_llvm(builder, "prefetch.p0", ir.VoidType(), builder.gep(start, [_I64(line)]), _I32(0), _I32(2), _I32(1))
+            call_llvm(
+                builder, "prefetch.p0", ir.VoidType(), builder.gep(start, [_I64(line)]), _I32(0), _I32(2), _I32(1)
+            )
 
     return types.none(p, types.int64), emit
 
@@ -228,4 +234,6 @@ def four_columns(typing: Any, p: Ptr, pitch: Any, rows: Any) -> Any:
 @intrinsic
 def peek(typing: Any, p: Ptr, i: Any) -> Any:
     """The integer at `i`."""
-    return p.vector.dtype(p, types.int64), lambda _, builder, __, values: builder.load(builder.gep(values[0], values[1:]))
+    return p.vector.dtype(p, types.int64), lambda _, builder, __, values: builder.load(
+        builder.gep(values[0], values[1:])
+    )

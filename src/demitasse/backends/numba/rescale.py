@@ -49,11 +49,11 @@ class Groups(NamedTuple):
 class Constants(NamedTuple):
     """Each repeats after `period` planes, and is stored far enough to load a vector at any of them."""
 
+    period: int
+    eps: float
     origin: Ptr
     gain: Ptr
     bias: Ptr
-    period: int
-    eps: float
 
 
 class Coefficients(NamedTuple):
@@ -126,7 +126,9 @@ def _coefficients(table: Ptr, pitch: int) -> Coefficients:
 
 
 @inline
-def _prepare(measured: Ptr, group: int, planes: int, groups: Groups, constants: Constants, table: Ptr, mode: Mode) -> None:
+def _prepare(
+    measured: Ptr, group: int, planes: int, groups: Groups, constants: Constants, table: Ptr, mode: Mode
+) -> None:
     """Fill a table with the coefficients of a group, from the statistics of its pieces."""
     pitch, narrow = groups.pitch, quad(table)
     for c in range(0, planes, lanes(narrow)):
@@ -217,21 +219,27 @@ def _groups(x: Spec, measures: bool, across: bool, uniform: bool, backward: bool
 def _plan(
     x: Spec, y: Spec, backward: bool,
     log: bool, center: bool, spread: str, eps: float, across: bool,
-    origin: tuple[float, ...], gain: tuple[float, ...], bias: tuple[float, ...], ignored: tuple[int, ...], _: torch.dtype,
+    origin: tuple[float, ...], gain: tuple[float, ...], bias: tuple[float, ...],
+    ignored: tuple[int, ...], _: torch.dtype,
 ) -> Run:  # fmt: skip
     mode = Mode(log, center, spread == "stdev", spread == "range", backward)
     measures, period = center or spread != "none", max(map(len, (origin, gain, bias)))
     groups, lanes = _groups(x, measures, across, period == 1, backward)
-    constants = Constants(*(np.resize(np.array(row), period + lanes) for row in (origin, gain, bias)), period, eps)
+    constants = Constants(period, eps, *(np.resize(np.array(row), period + 4) for row in (origin, gain, bias)))
     aligned = not ignored and (groups.interleaved or groups.positions % 16 == 0)
     types = (x.dtype, y.dtype, written(x, aligned)) if backward else (x.dtype, x.dtype, written(y, aligned))
     count, cost = -(-groups.all_planes // groups.planes), x.size * (1 + log + measures)
     measured = groups.pieces * FIELDS * groups.pitch
 
     def launch(phase: int) -> Launch:
-        tables = Scratch(torch.float64, measured if phase == _BOTH else 0), Scratch(working_type(x.dtype), 5 * groups.pitch)
+        tables = (
+            Scratch(torch.float64, measured if phase == _BOTH else 0),
+            Scratch(working_type(x.dtype), 5 * groups.pitch),
+        )
         arguments = *types, torch.float64, groups, constants, mode, phase, *tables, ignored_channels(x, ignored)
-        return Launch(_rescale, *arguments, items=count if phase == _BOTH else count * groups.pieces, cost=cost, lanes=lanes)
+        return Launch(
+            _rescale, *arguments, items=count if phase == _BOTH else count * groups.pieces, cost=cost, lanes=lanes
+        )
 
     if measures and groups.pieces > 1 and piece_count(count, cost // 8) > 1:
         return in_turn(torch.float64, count * measured, launch(_MEASURE), launch(_APPLY))

@@ -47,7 +47,9 @@ def _backward(first: int, last: int, x: Ptr, dy: Ptr, dx: Ptr, runs: Runs, time:
 def _plan(body: Run, x: Spec, types: tuple[object, ...], ignored: tuple[int, ...]) -> Run:
     lanes, runs = lane_count(x.dtype, 2), stencil.runs(x.size, _RUN)
     time = stencil.axis(x.position_stride, x.positions, lanes)
-    return Launch(body, *types, runs, time, ignored_channels(x, ignored), items=runs.number, cost=x.size, lanes=lanes).run
+    return Launch(
+        body, *types, runs, time, ignored_channels(x, ignored), items=runs.number, cost=x.size, lanes=lanes
+    ).run
 
 
 def forward(x: Spec, y: Spec, ignored: tuple[int, ...], _: torch.dtype) -> Run:

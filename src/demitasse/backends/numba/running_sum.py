@@ -1,10 +1,10 @@
 """The running sum along each plane, in float64. Its backward is the same sum on the mirror image of the tensor.
 
-A *slab* is a plane, or a sample of interleaved planes. It is cut into pieces, and each adds its own sums to the total of
-those before it. With fewer slabs than threads, a first launch finds the pieces' totals.
+A *slab* is a plane, or a sample of interleaved planes. It is cut into pieces, and each adds its own sums to the total
+of those before it. With fewer slabs than threads, a first launch finds the pieces' totals.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -33,7 +33,7 @@ class Slabs(NamedTuple):
     piece: int
     row: int  # Values that advance together: whole positions.
     pitch: int  # The size of a row of carries.
-    stride: Static  # Between a plane's values if several fit in a vector, or else the lanes.
+    stride: Any  # Static: between a plane's values if several fit in a vector, or else the lanes.
     mirrored: bool
 
 
@@ -53,7 +53,9 @@ def _write(y: Ptr, i: int, v: Vec, end: int, slabs: Slabs) -> None:
 
 
 @inline
-def _scan(x: Ptr, y: Ptr, start: int, stop: int, end: int, bases: Ptr, carries: Ptr, slabs: Slabs, writes: bool) -> None:
+def _scan(
+    x: Ptr, y: Ptr, start: int, stop: int, end: int, bases: Ptr, carries: Ptr, slabs: Slabs, writes: bool
+) -> None:
     """Lanes past a row spill into what is written next, up to `end`."""
     stride = slabs.stride
     if stride == lanes(x):

@@ -121,7 +121,8 @@ def _add(s: Statistics, d: Vec, dy: Vec, low: Vec, high: Vec) -> Statistics:
     """`s` with one more vector, in all but `n`."""
     one = full(d, 1)
     return Statistics(
-        s.n, s.shift, s.d + d, fma(d, d, s.d_d), s.dy + dy, fma(dy, d, s.dy_d), minimum(low, s.low), maximum(high, s.high),
+        s.n, s.shift, s.d + d, fma(d, d, s.d_d), s.dy + dy, fma(dy, d, s.dy_d),
+        minimum(low, s.low), maximum(high, s.high),
         where(low < s.low, one, s.n_low + where(low == s.low, one, 0)),
         where(high > s.high, one, s.n_high + where(high == s.high, one, 0)),
     )  # fmt: skip

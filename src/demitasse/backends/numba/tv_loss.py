@@ -147,7 +147,9 @@ def _backward(
             column, row = advance(grid.along, column), advance(grid.down, row)
         if run >= first:
             for i in range(start, stop, lanes(x)):
-                total = get(by_u, i) - get(by_u, i - grid.along.stride) + (get(by_v, i) - get(by_v, i - grid.down.stride))
+                total = (
+                    get(by_u, i) - get(by_u, i - grid.along.stride) + (get(by_v, i) - get(by_v, i - grid.down.stride))
+                )
                 store(dx, i, total if each else total * weight, stop)
 
 

@@ -1,0 +1,45 @@
+"""Times the layers on the CPU, and writes the data, the tables and the chart: `python -m benchmarks [LAYER ...]`."""
+
+import json
+import platform
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+
+from benchmarks import costs, layers, layers_report
+from demitasse import backends
+from tests.cases import TIMED
+
+DATA = Path(__file__).parent / "results/layers.json"
+
+
+def _machine():
+    versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "numba", "numpy", "onnxruntime", "openvino"))
+    processor = backends.describe("numba").partition("; ")[2]
+    return f"{torch.get_num_threads()} threads of a {processor}; {platform.system()}; {versions}."
+
+
+def main(names):
+    """Layers that are not named keep their figures."""
+    data = json.loads(DATA.read_text()) if names else {"cases": [], "costs": {}}
+    kept = [row for row in data["cases"] if row["layer"] not in names]
+    for layer in names or costs.CALLS:
+        data["costs"][layer] = costs.measure(layer)
+        for case in (case for case in TIMED if case.layer == layer):
+            for layout in ("contiguous", "channels_last"):
+                print(case, layout, file=sys.stderr)
+                about = {
+                    "layer": layer,
+                    "shape": "×".join(map(str, case.shape)),
+                    "size": case.size,
+                    "settings": case.settings,
+                }
+                kept.append(about | {"layout": layout.replace("_", "-")} | layers.time_case(case, layout))
+    data |= {"machine": _machine(), "cases": sorted(kept, key=lambda row: list(costs.CALLS).index(row["layer"]))}
+    DATA.write_text(json.dumps(data, indent=1, ensure_ascii=False) + "\n")
+    layers_report.write(data)
+
+
+main(sys.argv[1:])
