@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test bench gpu-check
 
 demo: .venv/installed
 	mkdir -p out
@@ -17,6 +17,11 @@ test: .venv/installed-test
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.opencl
+
+# Uses the PyTorch, Triton and pytest that $(PYTHON) already has.
+gpu-check:
+	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu $(ARGS)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

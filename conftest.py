@@ -1,15 +1,35 @@
 """Settings for the tests, and for the examples in docstrings."""
 
+import dataclasses
+import importlib.util
 import os
 
 import pytest
 import torch
-from hypothesis import settings
 
 import demitasse as dt
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
-settings.load_profile("seeded")
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # Or PoCL compiles a kernel for each shape of group.
+
+
+def pytest_addoption(parser):
+    parser.addoption("--shard", default="0/1", help="I/N: run the I-th of N equal shares of the tests")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    shard, shards = map(int, config.getoption("shard").split("/"))
+    items[:] = items[len(items) * shard // shards : len(items) * (shard + 1) // shards]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"CI must not skip. {report.longrepr[2]}"
+    return report
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -17,6 +37,15 @@ def _session(doctest_namespace, tmp_path_factory):
     doctest_namespace.update(dt=dt, torch=torch)
     # torch.compile's cache does not notice a change in a custom operator.
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path_factory.mktemp("inductor"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _quicker_interpreter():
+    """Outside debugging, its check of each integer sum reports nothing, and takes most of its time."""
+    if importlib.util.find_spec("triton"):
+        from triton.runtime.interpreter import interpreter_builder as builder
+
+        builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
 
 
 @pytest.fixture

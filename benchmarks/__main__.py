@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import costs, layers, layers_report
+from benchmarks.report import about
 from demitasse import backends
 from tests.cases import TIMED
 
@@ -30,13 +31,7 @@ def main(names):
         for case in (case for case in TIMED if case.layer == layer):
             for layout in ("contiguous", "channels_last"):
                 print(case, layout, file=sys.stderr)
-                about = {
-                    "layer": layer,
-                    "shape": "×".join(map(str, case.shape)),
-                    "size": case.size,
-                    "settings": case.settings,
-                }
-                kept.append(about | {"layout": layout.replace("_", "-")} | layers.time_case(case, layout))
+                kept.append(about(case, layout) | layers.time_case(case, layout))
     data |= {"machine": _machine(), "cases": sorted(kept, key=lambda row: list(costs.CALLS).index(row["layer"]))}
     DATA.write_text(json.dumps(data, indent=1, ensure_ascii=False) + "\n")
     layers_report.write(data)

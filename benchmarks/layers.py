@@ -5,7 +5,7 @@ import torch
 
 import demitasse as dt
 from benchmarks import onnx_peers, torch_peers
-from benchmarks.layers_report import BYTES, OURS
+from benchmarks.report import BYTES, OURS
 from benchmarks.timing import race
 from tests.cases import ALEXNET
 

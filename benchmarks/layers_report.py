@@ -2,10 +2,8 @@
 
 import matplotlib.pyplot as plt
 
-from benchmarks.report import DOCS, duration, fill, mean, table
+from benchmarks.report import BYTES, DOCS, OURS, PASSES, duration, fill, mean, table, title
 
-OURS, BYTES = "demitasse", "moving the bytes"
-PASSES = "forward", "forward + backward"
 LEAST = 50_000  # Smaller cases time Python.
 NEAR = 1.3  # A case this close to moving its bytes has nothing left to gain.
 
@@ -76,7 +74,7 @@ def _cases(data):
 
     rows = [
         [
-            f"`{row['layer']}` {row['shape']} {row['settings']}",
+            title(row),
             row["layout"],
             *cells(row[PASSES[0]]),
             *cells(row[PASSES[1]]),

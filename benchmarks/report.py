@@ -5,6 +5,24 @@ import statistics
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
+OURS, BYTES = "demitasse", "moving the bytes"
+PASSES = "forward", "forward + backward"
+
+
+def about(case, layout):
+    """What a row of data says of its case."""
+    shape = "×".join(map(str, case.shape))
+    return {
+        "layer": case.layer,
+        "shape": shape,
+        "size": case.size,
+        "settings": case.settings,
+        "layout": layout.replace("_", "-"),
+    }
+
+
+def title(row):
+    return f"`{row['layer']}` {row['shape']} {row['settings']}".strip()
 
 
 def table(header, rows):
@@ -12,7 +30,12 @@ def table(header, rows):
 
 
 def duration(seconds):
-    return f"{seconds * 1e3:.3g} ms" if seconds >= 0.9995e-3 else f"{seconds * 1e6:.3g} µs"
+    unit, scale = next(
+        (unit, scale)
+        for unit, scale in (("s", 1), ("ms", 1e3), ("µs", 1e6))
+        if seconds * scale >= 0.9995 or scale == 1e6
+    )
+    return f"{seconds * scale:.3g} {unit}"
 
 
 def mean(values):

@@ -102,7 +102,7 @@ TESTED = [
     case("data_normalize", 2, 4, 33, steps=["log", "range"], input_range=(-1, 1), ignore_channels=[-1]),
     case("data_normalize", 3, 3, 5, 15, steps=["additive"], ignore_channels=[1]),
     case("data_normalize", 2, 21, 37, steps=["additive"]),
-    case("data_normalize", 1, 3, 33001, steps=["center", "additive"]),
+    case("data_normalize", 1, 3, 33001, steps=["stdev", "additive"]),
     case("data_normalize", 2, 6, 2100, steps=["returns"], ignore_channels=[2]),
     case("data_normalize", 101, steps=["returns", "additive", "center"]),
     case("data_normalize", 2, 3, 4, steps=[]),

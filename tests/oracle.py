@@ -2,23 +2,37 @@
 
 import functools
 import math
+import os
 from contextlib import contextmanager
 from unittest import mock
 
+import pytest
 import torch
 
 import demitasse as dt
+from demitasse import backends
 from demitasse.backends import pool
 from demitasse.ops import _define
 
-BACKENDS = ("numba", "reference")
+ON_GPU = torch.cuda.is_available() and os.environ.get("TRITON_INTERPRET") != "1"
+
+
+def needs(backend):
+    """Skips a test where the back end cannot run, and says why."""
+    description = backends.describe(backend)
+    return pytest.mark.skipif("tensors" not in description, reason=description)
+
+
+KERNELS = ["numba", *(pytest.param(name, marks=needs(name)) for name in ("triton", "opencl"))]
+BACKENDS = [*KERNELS, "reference"]
+CPU_BACKENDS = [backend for backend in BACKENDS if not (ON_GPU and backend is KERNELS[1])]
 _FENCE = 128
 
 
-def assert_close(got, expected, tolerance=None):
+def assert_close(got, expected):
     """Equal to one rounding in the result's type, after an error of the working type against the largest value."""
     assert got.shape == expected.shape
-    tolerance = tolerance or (1e-12 if got.dtype == torch.float64 else 1e-5)
+    tolerance = 1e-12 if got.dtype == torch.float64 else 1e-5
     finite = expected[expected.isfinite()]
     scale = finite.abs().max().item() if finite.numel() else 0.0
     info = torch.finfo(got.dtype)
@@ -44,22 +58,36 @@ def fenced_outputs():
     assert all((fence == 7).all() for fence in fences)
 
 
+def placed(x, backend):
+    """`x`, with its strides, on the device that the back end runs on here."""
+    if not (ON_GPU and backend == "triton"):
+        return x
+    memory = x.new_empty(0).set_(x.untyped_storage()).cuda()
+    return memory.as_strided(x.shape, x.stride(), x.storage_offset())
+
+
+def forward(function, x, backend):
+    with dt.use_backend(backend):
+        return function(placed(x, backend)).cpu()
+
+
 def forward_and_backward(function, x, backend, dy=None):
-    x = x.detach().requires_grad_()
+    x = placed(x.detach(), backend).requires_grad_()
+    before = x.detach().clone()
     with dt.use_backend(backend):
         y = function(x)
     if dy is None:
         dy = torch.randn(y.shape, generator=torch.Generator().manual_seed(1))
     dy = dy.to(y)
-    return y.detach(), dy, torch.autograd.grad(y, x, dy)[0]
+    (dx,) = torch.autograd.grad(y, x, dy)
+    torch.testing.assert_close(x.detach(), before, rtol=0, atol=0, equal_nan=True)
+    return y.detach().cpu(), dy.cpu(), dx.cpu()
 
 
-def assert_matches_reference(function, x, backend, tolerance=None):
-    before = x.clone()
+def assert_matches_reference(function, x, backend):
     with fenced_outputs():
         y, dy, dx = forward_and_backward(function, x, backend)
     expected_y, _, expected_dx = forward_and_backward(function, x.cpu().double().contiguous(), "reference", dy)
-    assert_close(y, expected_y, tolerance)
-    assert_close(dx, expected_dx, tolerance)
-    torch.testing.assert_close(x, before, rtol=0, atol=0, equal_nan=True)
+    assert_close(y, expected_y)
+    assert_close(dx, expected_dx)
     return y, dx

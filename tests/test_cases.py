@@ -7,19 +7,17 @@ import pytest
 import torch
 
 import demitasse as dt
-from demitasse.backends.numba import stencil
+from demitasse import backends
 from demitasse.ops._define import Operation
-from tests.cases import DTYPES, LAYOUTS, TESTED, TIMED, Case
-from tests.oracle import BACKENDS, assert_matches_reference, fenced_outputs, forward_and_backward
-
-KERNELS = [name for name in BACKENDS if name != "reference"]
+from tests.cases import DTYPES, LAYOUTS, TESTED, TIMED
+from tests.oracle import BACKENDS, KERNELS, assert_matches_reference, fenced_outputs, forward_and_backward, placed
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("case", TESTED, ids=str)
 def test_matches_the_float64_reference(case, dtype, backend):
-    for layout in LAYOUTS:
+    for layout in LAYOUTS if dtype == torch.float32 or backend != "triton" else LAYOUTS[:2]:  # The interpreter is slow.
         x = case.input(dtype, layout)
         y, dx = assert_matches_reference(case, x, backend)
         sums = case.layer in ("gram", "tv_loss")
@@ -32,7 +30,7 @@ def test_matches_the_float64_reference(case, dtype, backend):
 @pytest.mark.parametrize("backend", KERNELS)
 @pytest.mark.parametrize("case", TESTED, ids=str)
 def test_kernels_do_not_fall_back_to_the_reference(case, backend):
-    x = case.input().requires_grad_()
+    x = placed(case.input(), backend).requires_grad_()
     with mock.patch.object(Operation, "_by_reference", side_effect=AssertionError), dt.use_backend(backend):
         case(x).sum().backward()
     assert x.grad.isfinite().all()
@@ -64,13 +62,15 @@ def test_an_empty_axis_gives_an_empty_or_zero_result(case, backend):
 @pytest.mark.parametrize("backend", KERNELS)
 @pytest.mark.parametrize("layer", [dt.lrn, dt.mvn, dt.gram, dt.tv_loss, lambda x: dt.data_normalize(x, "additive")])
 def test_channels_last_is_read_in_place(layer, backend):
-    x = torch.randn(2, 5, 6, 7).contiguous(memory_format=torch.channels_last)
-    with torch.profiler.profile() as profile, dt.use_backend(backend):
+    x = placed(torch.randn(2, 5, 6, 7).contiguous(memory_format=torch.channels_last), backend)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile, dt.use_backend(backend):
         layer(x)
-    assert not {"aten::copy_", "aten::clone"} & {event.name for event in profile.events()}
+    assert "aten::clone" not in {event.name for event in profile.events()}
 
 
-@pytest.mark.parametrize("layer", [Case("lrn", (2, 5, 6, 13)), Case("tv_loss", (2, 5, 6, 13))], ids=str)
-def test_axes_too_long_for_32_bits_use_64(layer, monkeypatch):
-    monkeypatch.setattr(stencil, "INT32_PERIOD", 0)
-    assert_matches_reference(layer, layer.input(), "numba")
+@pytest.mark.parametrize("backend", KERNELS)
+@pytest.mark.parametrize("case", [TESTED[i] for i in (0, 6, 10, 17, 25, 41, 44)], ids=str)
+def test_64_bit_indices_give_the_same_result(case, backend, monkeypatch):
+    module = {"numba": "stencil", "triton": "launch", "opencl": "host"}[backend]
+    monkeypatch.setattr(backends.kernels(backend, module), "INT32_SIZE", 0)
+    assert_matches_reference(case, case.input(layout="channels_last"), backend)

@@ -8,14 +8,14 @@ import torch
 
 import demitasse as dt
 from demitasse.ops import _steps
-from tests.oracle import BACKENDS
+from tests.oracle import CPU_BACKENDS
 
 RANDOM = np.random.default_rng(0)
 X, LABEL = RANDOM.uniform(1, 2, (2, 3, 4, 5)), RANDOM.uniform(1, 3, (2, 3, 2))
 FIXED = {"input_mean": [0.1, -0.2, 0.3], "input_stdev": [2.0, -0.5, 3.0], "input_range": (-1, 4)}
 
 
-@pytest.fixture(autouse=True, params=BACKENDS)
+@pytest.fixture(autouse=True, params=CPU_BACKENDS)
 def backend(request):
     with dt.use_backend(request.param):
         yield

@@ -9,13 +9,13 @@ import pytest
 import torch
 
 import demitasse as dt
-from tests.oracle import BACKENDS, forward_and_backward
+from tests.oracle import CPU_BACKENDS, forward_and_backward
 
 RECORDED = sorted(path.parent for path in (Path(__file__).parent / "data/caffe").glob("*/case.json"))
 X = np.random.default_rng(0).normal(size=(2, 5, 4, 6))
 
 
-@pytest.fixture(autouse=True, params=BACKENDS)
+@pytest.fixture(autouse=True, params=CPU_BACKENDS)
 def backend(request):
     with dt.use_backend(request.param):
         yield request.param

@@ -7,11 +7,11 @@ import sys
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.cases import Case, arrange
-from tests.oracle import BACKENDS, assert_matches_reference
+from tests.oracle import KERNELS, assert_matches_reference
 
 SIDES = st.one_of(st.integers(1, 9), st.sampled_from([15, 16, 17, 31, 32, 33, 65, 100, 257]))
 STEPS = st.lists(st.sampled_from(["center", "stdev", "range", "additive"]), max_size=2)
@@ -44,11 +44,11 @@ ARGUMENTS = {
 
 
 @st.composite
-def cases(draw, layer):
+def cases(draw, layer, most):
     arguments = draw(st.fixed_dictionaries(ARGUMENTS[layer]))
     axes = 4 if arguments.get("region") == "within_channel" else draw(st.integers(3, 5))
     shape = [draw(st.integers(1, 3)), *(draw(SIDES) for _ in range(axes - 1))]
-    while math.prod(shape) > 60_000:
+    while math.prod(shape) > most:
         shape[shape.index(max(shape))] //= 2
     if layer == "data_normalize":  # Smaller planes normalise to constants, whose gradient is all rounding.
         shape[-1] += 4
@@ -65,11 +65,12 @@ def beside_a_guard_page(x, at_end):
     return memory[start : start + x.nbytes].view(x.dtype).as_strided(x.shape, x.stride()).copy_(x)
 
 
-@pytest.mark.parametrize("backend", [name for name in BACKENDS if name != "reference"])
+@pytest.mark.parametrize("backend", KERNELS)
 @pytest.mark.parametrize("layer", ARGUMENTS)
+@settings(derandomize=True, deadline=None, database=None, max_examples=40)
 @given(data=st.data())
 def test_any_shape_strides_and_arguments(layer, backend, data):
-    case = data.draw(cases(layer))
+    case = data.draw(cases(layer, 10_000 if backend == "triton" else 60_000))  # The interpreter is slow.
     x = case.input()
     form = data.draw(
         st.sampled_from(["contiguous", "channels_last", "channels_last", "permuted", "expanded", "sliced"])

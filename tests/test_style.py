@@ -86,7 +86,27 @@ def test_a_default_run_stops_by_itself_after_working_coarse_to_fine():
     result = paint(size=48, iterations=None, scales=2, on_step=steps.append)
     assert list(dict.fromkeys(step.size for step in steps)) == [(24, 16), (48, 32)]
     assert steps[0].image.size == result.image.size == (48, 32)
-    assert steps[-1].loss > 0.98 * steps[-11].loss and steps[-1].iteration < 500
+    assert steps[-1].loss > 0.97 * steps[-11].loss and steps[-1].iteration < 500
+
+
+def test_a_step_reads_from_the_device_once():
+    class Reads(torch.overrides.TorchFunctionMode):
+        count = 0
+
+        def __torch_function__(self, function, types, arguments=(), keywords=None):
+            self.count += function.__name__ in ("item", "tolist", "numpy", "cpu", "__bool__", "__float__", "__int__")
+            return function(*arguments, **keywords or {})
+
+    counts = []
+    with Reads() as reads:
+        paint(iterations=8, on_step=lambda _: counts.append(reads.count))
+    assert np.diff(counts).tolist() == [1] * 7
+
+
+def test_the_reference_formulas_paint_the_same_picture():
+    with dt.use_backend("reference"):
+        by_reference = paint()
+    assert by_reference.loss == pytest.approx(paint().loss, rel=1e-3)
 
 
 def test_a_seed_gives_one_picture():
@@ -135,9 +155,9 @@ def test_a_margin_of_transparency_does_not_dilute_the_style():
     assert margined.loss == pytest.approx(plain.loss, rel=0.25)
 
 
-def test_the_sums_of_tiles_add_up_to_the_whole():
+def test_the_sums_of_tiles_add_up_to_the_whole(vgg):
     content = tensor(example("coffee.png", (235, 37)))
-    objective = Objective(VGG("vgg16", None, CPU), content, tensor(PAINTING), None, StyleOptions())
+    objective = Objective(VGG(vgg, None, CPU), content, tensor(PAINTING), None, StyleOptions())
     tiles = [Tile(*rows, *columns) for rows in ((0, 16), (16, 37)) for columns in ((0, 112), (112, 235))]
     x = content.flip(3)
     parts = [objective.sums(x, tile) for tile in tiles]

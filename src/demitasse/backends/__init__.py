@@ -11,11 +11,18 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 from torch import Tensor
 
-NAMES = ("numba", "reference")
+NAMES = ("numba", "triton", "opencl", "reference")
+_HAS_TRITON = find_spec("triton") is not None
+_INTERPRETS_TRITON = os.environ.get("TRITON_INTERPRET") == "1"
+_REMEDIES = {
+    "triton": "it needs Triton, which comes with PyTorch's CUDA build for Linux",
+    "pyopencl": "it needs PyOpenCL: install this package with its extra [opencl]",
+}
 
 
 def _checked(name: str, source: str) -> str:
@@ -55,9 +62,10 @@ def choose(x: Tensor) -> str:
     """The name of the back end for `x`."""
     name = _request.name
     if name is None:
-        return "numba" if x.is_cpu else "reference"
-    if name == "numba" and not x.is_cpu:
-        raise ValueError(f"the back end 'numba' runs CPU tensors, got one on {x.device}")
+        return "numba" if x.is_cpu else "triton" if x.is_cuda and _HAS_TRITON else "reference"
+    kind = "cuda" if name == "triton" and not _INTERPRETS_TRITON else "cpu"
+    if name != "reference" and x.device.type != kind:
+        raise ValueError(f"the back end {name!r} runs {kind.upper()} tensors, got one on {x.device}")
     return name
 
 
@@ -65,10 +73,18 @@ def describe(backend: str) -> str:
     """What a back end runs on here, or why it cannot run."""
     if backend == "reference":
         return "plain PyTorch, on any device"
-    return kernels(backend, "host").describe()
+    try:
+        return kernels(backend, "host").describe()
+    except OSError as error:
+        return str(error)
 
 
 @functools.cache
 def kernels(backend: str, operation: str) -> ModuleType:
     """The module that runs an operation on a back end."""
-    return import_module(f"demitasse.backends.{backend}.{operation}")
+    try:
+        return import_module(f"demitasse.backends.{backend}.{operation}")
+    except ModuleNotFoundError as error:
+        if error.name not in _REMEDIES:
+            raise
+        raise OSError(f"the back end {backend!r} is not available: {_REMEDIES[error.name]}") from None

@@ -16,7 +16,7 @@ def info() -> None:
     libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "numba", "numpy", "pillow"))
     print(f"demitasse {demitasse.__version__}\nPython {platform.python_version()}, {libraries}\n\nBack ends")
     for name in backends.NAMES:
-        print(f"  {name:<11}{backends.describe(name)}")
+        print(f"  {name:<11}{backends.describe(name)}".replace("\n", "\n" + " " * 13))
     print(f"\nDevices\n  {'cpu':<11}{torch.get_num_threads()} threads")
     for index in range(torch.cuda.device_count()):
         gpu = torch.cuda.get_device_properties(index)

@@ -12,6 +12,12 @@ from torch import Tensor
 from demitasse.ops._define import Operation
 
 
+def _column(numbers: Sequence[float], x: Tensor) -> Tensor:
+    if x.is_cpu:
+        return torch.tensor(numbers, dtype=x.dtype, device=x.device).unsqueeze(1)
+    return torch.stack([x.new_full((1,), number) for number in numbers])  # A copy from the host would wait.
+
+
 def _on_planes(x: Tensor, ignored: Sequence[int], formula: Callable[[Tensor], Tensor]) -> Tensor:
     """Apply a formula to `x` as `(N, C, positions)`."""
     if not x.numel():
@@ -19,7 +25,7 @@ def _on_planes(x: Tensor, ignored: Sequence[int], formula: Callable[[Tensor], Te
     planes = x.unsqueeze(-1).flatten(2)
     if not ignored:
         return formula(planes).reshape(x.shape)
-    passes = torch.tensor([c in ignored for c in range(x.shape[1])], device=x.device).unsqueeze(1)
+    passes = _column([float(c in ignored) for c in range(x.shape[1])], x) == 1
     # The formula never sees an ignored value, whose gradient it could turn into NaN.
     return torch.where(passes, planes, formula(torch.where(passes, 1, planes))).reshape(x.shape)
 
@@ -58,7 +64,7 @@ def _rescale(
     """
 
     def column(numbers: Sequence[float]) -> Tensor | float:
-        return numbers[0] if len(numbers) == 1 else torch.tensor(numbers, dtype=x.dtype, device=x.device).unsqueeze(1)
+        return numbers[0] if len(numbers) == 1 else _column(numbers, x)
 
     def formula(v: Tensor) -> Tensor:
         v = v.flatten(1).unsqueeze(1) if across else v

@@ -1,18 +1,15 @@
 """The network whose features define content and style."""
 
 import copy
-import os
 from collections.abc import Collection, Iterator
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from demitasse.ops.data_normalize import data_normalize
-from demitasse.style import weights
 
-_BLOCKS = {"vgg16": (2, 2, 3, 3, 3), "vgg19": (2, 2, 4, 4, 4)}  # Convolutions between poolings.
+_BLOCKS = {"vgg16": (2, 2, 3, 3), "vgg19": (2, 2, 4, 4)}  # Convolutions before each pooling.
 _WIDTHS = 64, 128, 256, 512, 512
 # The mean and deviation of RGB in [0, 1]. Caffe's nets take 0 to 255, less the mean.
 _NORMALISATION = {
@@ -21,10 +18,10 @@ _NORMALISATION = {
 }
 
 
-def _convolutions(blocks: tuple[int, ...]) -> Iterator[tuple[str, str, tuple[int, ...]]]:
+def convolutions(net: str) -> Iterator[tuple[str, str, tuple[int, ...]]]:
     """The name of each one's ReLU, as far as relu5_1; its key in torchvision's files; and its weights' shape."""
     index, inputs = 0, 3
-    for block, (count, outputs) in enumerate(zip((*blocks[:4], 1), _WIDTHS, strict=True), 1):
+    for block, (count, outputs) in enumerate(zip((*_BLOCKS[net], 1), _WIDTHS, strict=True), 1):
         for n in range(1, count + 1):
             yield f"relu{block}_{n}", f"features.{index}", (outputs, inputs, 3, 3)
             index, inputs = index + 2, outputs
@@ -46,19 +43,14 @@ class VGG:
     stride = 16  # Of the deepest layer, in pixels.
     margin = 80  # How far that layer sees, rounded up to the stride.
 
-    def __init__(self, source: str | os.PathLike[str], preprocess: str | None, device: torch.device) -> None:
-        if source in weights.NAMES and preprocess == "caffe":
-            raise ValueError(f"preprocess='caffe' is for a backbone file, but the backbone is {source!r}")
-        if source not in weights.NAMES and preprocess is None and Path(source).is_file():
-            raise ValueError(
-                f"the backbone {str(source)!r} needs preprocess: 'torchvision' for PyTorch's and timm's weights,"
-                " or 'caffe' for neural-style's, which have the same names but expect BGR from 0 to 255"
-            )
-        tensors = weights.load(source)
+    def __init__(
+        self, tensors: dict[str, Tensor], preprocess: str | None, device: torch.device, source: object = ""
+    ) -> None:
+        """`tensors` have torchvision's names, and errors say that they come from `source`."""
         self.device, self.dtype = device, torch.float32
         self._mean, self._stdev = _NORMALISATION[preprocess or "torchvision"]
         self._layers: list[tuple[str, Tensor, Tensor]] = []
-        for name, key, shape in _convolutions(_BLOCKS["vgg19" if "features.16.weight" in tensors else "vgg16"]):
+        for name, key, shape in convolutions("vgg19" if "features.16.weight" in tensors else "vgg16"):
             weight = _checked(tensors, f"{key}.weight", shape, source)
             if preprocess == "caffe" and not self._layers:
                 weight = weight.flip(1)

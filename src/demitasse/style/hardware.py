@@ -1,5 +1,8 @@
 """The device, the precision and the memory of a run."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
 import psutil
 import torch
 
@@ -29,6 +32,15 @@ def choose_type(options: StyleOptions, device: torch.device) -> torch.dtype:
     return (
         torch.bfloat16 if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8 else torch.float32
     )
+
+
+@contextmanager
+def repeatable(device: torch.device) -> Iterator[None]:
+    """Set aside the caller's modes, so that float32 means float32 and the same run gives the same picture."""
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False), ExitStack() as gpu:
+        if device.type == "cuda":
+            gpu.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False))
+        yield
 
 
 def check_memory(options: StyleOptions, device: torch.device, pixels: int, style_pixels: int) -> None:

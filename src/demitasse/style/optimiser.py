@@ -4,6 +4,7 @@ Values that are held at a bound by their gradient are left out of a step, and ea
 first guess at the inverse Hessian favours smooth changes, which the gradient, dominated by fine detail, neglects.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -39,12 +40,17 @@ class State:
         return cls(x, torch.zeros_like(x), *rings, x.new_zeros(history, history))
 
 
+@functools.cache
+def _blur(device: torch.device) -> Tensor:
+    taps = 0.5 - 0.25 * torch.arange(-1, 2, device=device).abs()
+    return torch.outer(taps, taps).repeat(3, 1, 1, 1)
+
+
 def _precondition(v: Tensor, levels: int = _LEVELS) -> Tensor:
     """`v` plus its coarser copies. Each is restricted and spread by a pair of adjoint filters, so this is symmetric."""
     if not levels or min(v.shape[2:]) < 2:
         return v
-    taps = 0.5 - 0.25 * torch.arange(-1, 2, device=v.device).abs()
-    kernel = torch.outer(taps, taps).expand(3, 1, 3, 3)
+    kernel = _blur(v.device)
     coarse = _precondition(F.conv2d(v, kernel, stride=2, padding=1, groups=3), levels - 1)
     extra = [1 - side % 2 for side in v.shape[2:]]
     return v + 4 * _GAIN * F.conv_transpose2d(coarse, kernel, stride=2, padding=1, output_padding=extra, groups=3)

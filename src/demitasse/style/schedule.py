@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from demitasse.options import StyleOptions
 
-_COARSEST = 128  # The least long side that is chosen, in pixels.
+_COARSEST = 200  # The least long side that is chosen, in pixels.
 _WINDOW = 10
 # A size is done when the last `_WINDOW` evaluations have lowered the loss by less than this share.
-_FINAL_GAIN, _COARSE_GAIN = 0.01, 0.02
+_FINAL_GAIN, _COARSE_GAIN = 0.02, 0.03
 _USUAL = 80  # Evaluations at one size, as a guess before it starts.
 _MOST = 1000
 

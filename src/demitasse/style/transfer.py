@@ -15,7 +15,7 @@ from PIL import Image
 from torch import Tensor
 
 from demitasse.options import StyleOptions
-from demitasse.style import hardware, pictures, saving, schedule
+from demitasse.style import hardware, pictures, saving, schedule, weights
 from demitasse.style.backbone import VGG
 from demitasse.style.objective import Objective
 from demitasse.style.optimiser import State, minimise
@@ -90,7 +90,9 @@ class Transfer:
         self._style = _open(style, options.style_size, "style", options)
         self._reductions = schedule.reductions(options, min(*self._content.size, *self._style.size), VGG.stride)
         hardware.check_memory(options, device, math.prod(self._content.size), math.prod(self._style.size))
-        self._backbone = VGG(options.backbone, options.preprocess, device)
+        self._backbone = VGG(
+            weights.load(options.backbone, options.preprocess), options.preprocess, device, options.backbone
+        )
         self._working = self._backbone.as_type(hardware.choose_type(options, device))
 
     def _reduced(self, image: Image.Image, reduction: int) -> tuple[Tensor, Tensor | None]:
@@ -139,7 +141,7 @@ def stylize(
     if on_step is not None and not callable(on_step):
         raise TypeError(f"on_step must be a function, got {on_step!r}")
     device = hardware.choose_device(settings)
-    with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
+    with hardware.repeatable(device):
         transfer = Transfer(content, style, settings, device)
         for step in transfer.steps():
             if on_step:

@@ -98,8 +98,15 @@ def _read(path: Path) -> dict[str, Tensor]:
         raise ValueError(f"{name} is damaged, or is not a .safetensors or .pth file of plain tensors") from error
 
 
-def load(backbone: str | os.PathLike[str]) -> dict[str, Tensor]:
-    """The tensors of a named backbone, or of a file."""
+def load(backbone: str | os.PathLike[str], preprocess: str | None = None) -> dict[str, Tensor]:
+    """The tensors of a named backbone, or of a file, which must come with its kind of preprocessing."""
+    if backbone in NAMES and preprocess == "caffe":
+        raise ValueError(f"preprocess='caffe' is for a backbone file, but the backbone is {backbone!r}")
+    if backbone not in NAMES and preprocess is None and Path(backbone).is_file():
+        raise ValueError(
+            f"the backbone {str(backbone)!r} needs preprocess: 'torchvision' for PyTorch's and timm's weights,"
+            " or 'caffe' for neural-style's, which have the same names but expect BGR from 0 to 255"
+        )
     if backbone == "vgg16":
         return _vgg16()
     if backbone != "vgg19":

@@ -4,9 +4,9 @@ The forward computes the columns of G, a panel at a time, down to the diagonal, 
 into parts, which threads share and which are added up in float64.
 """
 
-import math
 from typing import NamedTuple
 
+from demitasse.backends.geometry import matrices, round_up
 from demitasse.backends.layout import Spec
 from demitasse.backends.numba.launch import (
     Launch,
@@ -15,7 +15,6 @@ from demitasse.backends.numba.launch import (
     in_turn,
     lane_count,
     piece_count,
-    round_up,
 )
 from demitasse.backends.numba.matrix import ROWS, Product, multiply, pack, product, tile, transpose
 from demitasse.backends.numba.memory import Ptr, halved, lanes, load, prefetch, quad, single, store, zeros
@@ -198,13 +197,8 @@ def _interleaved_backward(first: int, last: int, x: Ptr, dg: Ptr, dx: Ptr, s: Pt
     multiply(first, last, x, s, dx, p)
 
 
-def _matrices(x: Spec, axis: int) -> tuple[int, int, int, bool]:
-    """M, N, K, and whether each matrix is stored transposed. At axis 1, the order within a row does not matter."""
-    return math.prod(x.shape[: axis - 1]), x.shape[axis - 1], math.prod(x.shape[axis:]), x.interleaved and axis == 2
-
-
 def forward(x: Spec, y: Spec, axis: int, scale: float, _: float) -> Run:
-    m, n, k, interleaved = _matrices(x, axis)
+    m, n, k, interleaved = matrices(x, axis)
     lanes, cost = lane_count(x.dtype, 2), x.size * max(n // 16, 1)
     by_dots = n <= (lanes // 2 if interleaved else _DOT_ROWS) and k >= 8 * lanes
     depth, padded = (1024 if n <= 24 else 512) if by_dots else _DEPTH, round_up(n, lanes)
@@ -226,7 +220,7 @@ def forward(x: Spec, y: Spec, axis: int, scale: float, _: float) -> Run:
 
 
 def backward(x: Spec, y: Spec, axis: int, _: float, scale: float) -> Run:
-    m, n, k, interleaved = _matrices(x, axis)
+    m, n, k, interleaved = matrices(x, axis)
     lanes, types = lane_count(x.dtype, 2), (x.dtype, y.dtype, x.dtype, y.dtype)
     pitch = round_up(n, lanes)
     factor = Launch(_symmetrise, *types, n, pitch, scale, items=m * pitch // lanes, cost=2 * m * n * n, lanes=lanes)

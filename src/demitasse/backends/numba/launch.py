@@ -168,7 +168,3 @@ def piece_count(parts: int, cost: int) -> int:
     """
     workers = worker_count(cost)
     return 1 if parts >= 4 * workers else workers // math.gcd(parts, workers)
-
-
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import torch
 
+from demitasse.backends.geometry import round_up
 from demitasse.backends.layout import working_type
-from demitasse.backends.numba.launch import Scratch, piece_count, round_up
+from demitasse.backends.numba.launch import Scratch, piece_count
 from demitasse.backends.numba.memory import Ptr, four_columns, halved, lanes, load, prefetch, single, store, zeros
 from demitasse.backends.numba.vector import Vec, fma, inline
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from demitasse.backends.geometry import rescaled_planes, round_up
 from demitasse.backends.layout import Spec, working_type
 from demitasse.backends.numba import statistics
 from demitasse.backends.numba.elementary import log
@@ -22,7 +23,6 @@ from demitasse.backends.numba.launch import (
     in_turn,
     lane_count,
     piece_count,
-    round_up,
     written,
 )
 from demitasse.backends.numba.memory import Ptr, lanes, load, prefetch, quad, single, store, zeros
@@ -195,19 +195,13 @@ def _rescale(
             restore(dy, out, start, start + length, ignored)
 
 
-def _groups(x: Spec, measures: bool, across: bool, uniform: bool, backward: bool) -> tuple[Groups, int]:
+def _groups(x: Spec, measures: bool, across: bool, by_channel: bool, backward: bool) -> tuple[Groups, int]:
     """The groups and the lanes to use."""
-    positions, channels, interleaved = x.positions, x.channels, x.interleaved
-    if across:
-        positions, interleaved = x.size // x.shape[0], False
-    elif uniform and not measures:
-        positions, interleaved = x.size, False
-    elif not measures and (interleaved or positions == 1):
-        positions, interleaved = x.size // channels, True
-    is_long = channels >= 64 if interleaved else positions >= 256
+    _, positions, stride = rescaled_planes(x, measures, across, by_channel)
+    interleaved = stride > 1
+    is_long = stride >= 64 if interleaved else positions >= 256
     lanes = lane_count(x.dtype, 4 if is_long and not backward else 2)  # The backward has twice the sums to hold.
-    stride = channels if interleaved else 1
-    planes = channels if interleaved else min(max(_GROUP // positions, 1), 256)
+    planes = stride if interleaved else min(max(_GROUP // positions, 1), 256)
     length = positions * stride
     pieces = min(max(length // max(_PIECE, 256 * stride), 1), 64 if measures else length)
     piece = round_up(-(-length // (1 << pieces.bit_length() - 1)), lanes * stride) if pieces > 1 else length
@@ -224,7 +218,7 @@ def _plan(
 ) -> Run:  # fmt: skip
     mode = Mode(log, center, spread == "stdev", spread == "range", backward)
     measures, period = center or spread != "none", max(map(len, (origin, gain, bias)))
-    groups, lanes = _groups(x, measures, across, period == 1, backward)
+    groups, lanes = _groups(x, measures, across, period > 1, backward)
     constants = Constants(period, eps, *(np.resize(np.array(row), period + 4) for row in (origin, gain, bias)))
     aligned = not ignored and (groups.interleaved or groups.positions % 16 == 0)
     types = (x.dtype, y.dtype, written(x, aligned)) if backward else (x.dtype, x.dtype, written(y, aligned))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from demitasse.backends.geometry import round_up
 from demitasse.backends.layout import Spec
 from demitasse.backends.numba.compiler import Static
 from demitasse.backends.numba.ignored import Ignored, ignored_channels, restore
@@ -17,7 +18,6 @@ from demitasse.backends.numba.launch import (
     Scratch,
     in_turn,
     lane_count,
-    round_up,
     worker_count,
 )
 from demitasse.backends.numba.memory import Ptr, lanes, load, store, zeros

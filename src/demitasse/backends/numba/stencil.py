@@ -13,7 +13,7 @@ from demitasse.backends.numba.launch import Scratch
 from demitasse.backends.numba.memory import Ptr, lanes
 from demitasse.backends.numba.vector import Vec, inline, where
 
-INT32_PERIOD = 1 << 29  # Leaves room to add a distance to a place.
+INT32_SIZE = 1 << 29  # Leaves room to add a distance to a place.
 
 
 class Axis(NamedTuple):
@@ -27,7 +27,7 @@ class Axis(NamedTuple):
 
 def axis(stride: int, length: int, lanes: int) -> Axis:
     period = stride * length
-    ramp = (np.arange(lanes) % period).astype(np.int32 if period < INT32_PERIOD else np.int64)
+    ramp = (np.arange(lanes) % period).astype(np.int32 if period < INT32_SIZE else np.int64)
     return Axis(stride, period, lanes % period, ramp)
 
 

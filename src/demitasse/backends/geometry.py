@@ -1,0 +1,73 @@
+"""How kernels view a tensor, whatever the hardware."""
+
+import math
+from typing import NamedTuple
+
+from demitasse.backends.layout import Spec
+
+
+class Matrices(NamedTuple):
+    """Gram's `(M, N, K)`."""
+
+    m: int
+    n: int
+    k: int
+    interleaved: bool  # Whether each is stored transposed.
+
+
+def matrices(x: Spec, axis: int) -> Matrices:
+    # At axis 1 the order within a row does not matter, so channels-last counts as planar.
+    sizes = math.prod(x.shape[: axis - 1]), x.shape[axis - 1], math.prod(x.shape[axis:])
+    return Matrices(*sizes, x.interleaved and axis == 2)
+
+
+class Planes(NamedTuple):
+    """Memory as `(slabs, positions, stride)`: a slab is one plane, or a sample of `stride` interleaved planes."""
+
+    slabs: int
+    positions: int
+    stride: int
+
+    @property
+    def number(self) -> int:
+        return self.slabs * self.stride
+
+    @property
+    def length(self) -> int:
+        """Of a slab."""
+        return self.positions * self.stride
+
+
+def planes(x: Spec, across: bool = False) -> Planes:
+    """With `across`, a sample is one plane."""
+    if across:
+        return Planes(x.shape[0], x.size // x.shape[0], 1)
+    return Planes(x.size // (x.positions * x.position_stride), x.positions, x.position_stride)
+
+
+def rescaled_planes(x: Spec, measures: bool, across: bool, by_channel: bool) -> Planes:
+    """Without statistics, planes that are rescaled alike can be taken as one."""
+    if not measures and not by_channel:
+        return Planes(1, x.size, 1)
+    if not measures and x.channel_stride == 1:
+        return Planes(1, x.size // x.channels, x.channels)
+    return planes(x, across)
+
+
+def channel_table(x: Spec, ignored: tuple[int, ...], *rows: tuple[float, ...]) -> list[list[float]]:
+    """A row that is 1 for the ignored channels, and then `rows`: all for each channel, or for one if all are alike."""
+    channels = range(x.channels if ignored or any(len(row) > 1 for row in rows) else 1)
+    skipped = set(ignored)
+    return [[float(c in skipped) for c in channels], *([row[c % len(row)] for c in channels] for row in rows)]
+
+
+def ceil_div(size: int, part: int) -> int:
+    return -(-size // part)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return ceil_div(size, multiple) * multiple
+
+
+def power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()

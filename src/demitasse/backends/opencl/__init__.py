@@ -1,0 +1,1 @@
+"""OpenCL kernels, for GPUs that PyTorch does not serve. They take CPU tensors."""

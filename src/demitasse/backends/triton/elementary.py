@@ -1,0 +1,59 @@
+"""Arithmetic that the kernels share."""
+
+from typing import Any, TypeAlias
+
+import triton
+import triton.language as tl
+
+Block: TypeAlias = tl.tensor  # Any run-time value, or a tuple of them, in a kernel's annotations.
+
+_SPECIAL_EXPONENTS = (0, 1, 2, -1, 0.5, -0.5, -0.75)
+
+
+def exponent(value: float) -> dict[str, Any]:
+    """The arguments `p` and `P` of `power`. Only the exponents that have a quicker way are compiled in."""
+    return {"p": value, "P": value if value in _SPECIAL_EXPONENTS else None}
+
+
+@triton.jit
+def number(value: Block, WORK: tl.constexpr) -> Block:
+    """A float64 argument in the working type."""
+    return tl.full((), value, tl.float64).to(WORK)
+
+
+@triton.jit
+def divide(a: Block, b: Block) -> Block:
+    """Correctly rounded, which Triton's `/` is not in float32."""
+    return tl.div_rn(a, b) if a.dtype == tl.float32 else a / b
+
+
+@triton.jit
+def root(t: Block) -> Block:
+    """Triton's quick square root takes subnormal numbers for 0."""
+    return tl.sqrt_rn(t) if t.dtype == tl.float32 else tl.sqrt(t)
+
+
+@triton.jit
+def power(t: Block, p: Block, P: tl.constexpr) -> Block:
+    if P is None:
+        y = tl.exp2(tl.log2(t) * number(p, t.dtype))
+    elif P == 0:
+        y = tl.full(t.shape, 1, t.dtype)
+    elif P == 1:
+        y = t
+    elif P == 2:
+        y = t * t
+    elif P == -1:
+        y = 1 / t
+    elif P == 0.5:
+        y = root(t)
+    elif P == -0.5:
+        y = 1 / root(t)
+    else:
+        y = 1 / (tl.sqrt(t) * tl.sqrt(tl.sqrt(t)))
+    return y
+
+
+@triton.jit
+def load(pointer: Block, mask: Block, WORK: tl.constexpr) -> Block:
+    return tl.load(pointer, mask, 0).to(WORK)

@@ -1,0 +1,115 @@
+"""Local response normalisation.
+
+With t = k + a Σ x² over the window, y = x t^-β and dx = dy t^-β - 2 a β x Σ q over the mirrored window, where
+q = dy y / t. A window runs down the rows, along them, or both. For a small one the backward computes each neighbour's q
+anew, from loads that the compiler shares; for a large one a first launch stores q.
+"""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from demitasse.backends.layout import Spec, working_type
+from demitasse.backends.triton.elementary import Block, exponent, load, number, power
+from demitasse.backends.triton.grid import locate, neighbour, tiling
+from demitasse.backends.triton.launch import Run, launcher
+
+_TILE = 2048
+_UNROLLED = tl.constexpr(9)  # The most values in a small window.
+
+
+@triton.jit
+def _read(source: Block, place: Block, down: Block, along: Block, WORK: tl.constexpr) -> Block:
+    offset, inside = neighbour(place, down, along)
+    return load(source + offset, inside, WORK)
+
+
+@triton.jit
+def _window_sum(
+    source: Block, place: Block, top: tl.constexpr, left: tl.constexpr, stride: Block,
+    TALL: tl.constexpr, WIDE: tl.constexpr, SQUARES: tl.constexpr, WORK: tl.constexpr,
+) -> Block:  # fmt: skip
+    """The sum over `TALL` rows from `top` and `WIDE` steps of `stride` from `left`."""
+    total = tl.zeros(place[0].shape, WORK)
+    if TALL * WIDE <= _UNROLLED:
+        for n in tl.static_range(TALL * WIDE):
+            v = _read(source, place, top + n // WIDE, (left + n % WIDE) * stride, WORK)
+            total += v * v if SQUARES else v
+    else:
+        for i in range(TALL):
+            line = tl.zeros_like(total)
+            for j in range(WIDE):
+                v = _read(source, place, top + i, (left + j) * stride, WORK)
+                line += v * v if SQUARES else v
+            total += line
+    return total
+
+
+@triton.jit
+def _lrn(
+    x: Block, dy: Block, q: Block, out: Block, rows: Block, height: Block, width: Block, stride: Block,
+    a: tl.float64, k: tl.float64, p: tl.float64, P: tl.constexpr,
+    TOP: tl.constexpr, TALL: tl.constexpr, LEFT: tl.constexpr, WIDE: tl.constexpr, RESULT: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, WORK: tl.constexpr, INDEX: tl.constexpr,
+) -> None:  # fmt: skip
+    """`RESULT` is "y", "q" or "dx"; p is -β."""
+    _, place = locate(rows, height, width, ROWS, COLUMNS, INDEX)
+    offset, inside = neighbour(place, 0, 0)
+    here = _read(x, place, 0, 0, WORK)
+    t = number(k, WORK) + number(a, WORK) * _window_sum(x, place, TOP, LEFT, stride, TALL, WIDE, True, WORK)
+    if RESULT == "y":
+        result = here * power(t, p, P)
+    elif RESULT == "q":
+        result = _read(dy, place, 0, 0, WORK) * power(t, p, P) * here / t
+    else:
+        if TALL * WIDE <= _UNROLLED:
+            total = tl.zeros_like(t)
+            for i in tl.static_range(1 - TOP - TALL, 1 - TOP):
+                for j in tl.static_range(1 - LEFT - WIDE, 1 - LEFT):
+                    squares = _window_sum(x, place, TOP + i, LEFT + j, stride, TALL, WIDE, True, WORK)
+                    u = number(k, WORK) + number(a, WORK) * squares
+                    term = _read(dy, place, i, j * stride, WORK) * power(u, p, P) * _read(x, place, i, j * stride, WORK)
+                    total += tl.where(neighbour(place, i, j * stride)[1], term / u, 0)
+        else:
+            total = _window_sum(q, place, 1 - TOP - TALL, 1 - LEFT - WIDE, stride, TALL, WIDE, False, WORK)
+        result = _read(dy, place, 0, 0, WORK) * power(t, p, P) + 2 * number(a, WORK) * number(p, WORK) * here * total
+    tl.store(out + offset, result, inside)
+
+
+def _launcher(
+    x: Spec, result: str, before: int, after: int, a: float, beta: float, k: float, within: bool
+) -> tuple[Run, int]:
+    """The launch, and the number of values in a window."""
+    if within:
+        height, length, stride = x.shape[2], x.shape[3], x.position_stride
+    elif x.channel_stride == 1:
+        height, length, stride = 1, x.channels, 1
+    else:
+        height, length, stride = x.channels, 1, x.positions
+    top, left = -min(before, height - 1), -min(before, length - 1)
+    tall, wide = min(after, height - 1) + 1 - top, min(after, length - 1) + 1 - left
+    tile = _TILE // 2 if result == "dx" else _TILE
+    programs, arguments = tiling(x, height, length * stride, tile)
+    window = {"stride": stride, "TOP": top, "TALL": tall, "LEFT": left, "WIDE": wide, "RESULT": result}
+    return launcher(_lrn, programs, 2 * _TILE, a=a, k=k, **exponent(-beta), **window, **arguments), tall * wide
+
+
+def forward(x: Spec, y: Spec, *arguments: Any) -> Run:
+    run, _ = _launcher(x, "y", *arguments)
+    return lambda x, y: run(x, x, x, y)
+
+
+def backward(x: Spec, y: Spec, *arguments: Any) -> Run:
+    gradient, window = _launcher(x, "dx", *arguments)
+    if window <= _UNROLLED.value:
+        return lambda x, dy, dx: gradient(x, dy, x, dx)
+    weights, _ = _launcher(x, "q", *arguments)
+
+    def run(x: Tensor, dy: Tensor, dx: Tensor) -> None:
+        q = x.new_empty(x.numel(), dtype=working_type(x.dtype))
+        weights(x, dy, q, q)
+        gradient(x, dy, q, dx)
+
+    return run
