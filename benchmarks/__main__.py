@@ -24,16 +24,16 @@ def _machine():
 
 def main(names):
     """Layers that are not named keep their figures."""
-    data = json.loads(DATA.read_text()) if names else {"cases": [], "costs": {}}
-    kept = [row for row in data["cases"] if row["layer"] not in names]
+    data = json.loads(DATA.read_text()) if DATA.exists() else {"cases": [], "costs": {}}
     for layer in names or costs.CALLS:
         data["costs"][layer] = costs.measure(layer)
+        rows = [row for row in data["cases"] if row["layer"] != layer]
         for case in (case for case in TIMED if case.layer == layer):
             for layout in ("contiguous", "channels_last"):
                 print(case, layout, file=sys.stderr)
-                kept.append(about(case, layout) | layers.time_case(case, layout))
-    data |= {"machine": _machine(), "cases": sorted(kept, key=lambda row: list(costs.CALLS).index(row["layer"]))}
-    DATA.write_text(json.dumps(data, indent=1, ensure_ascii=False) + "\n")
+                rows.append(about(case, layout) | layers.time_case(case, layout))
+        data |= {"machine": _machine(), "cases": sorted(rows, key=lambda row: list(costs.CALLS).index(row["layer"]))}
+        DATA.write_text(json.dumps(data, indent=1) + "\n")
     layers_report.write(data)
 
 

@@ -9,6 +9,8 @@ from benchmarks.report import BYTES, OURS
 from benchmarks.timing import race
 from tests.cases import ALEXNET
 
+OWN_THREADS = "NumPy", "ONNX Runtime", "OpenVINO"
+
 
 def _check(name, case, got, expected):
     error = np.abs(np.asarray(got) - expected.numpy()).max() / expected.abs().max()
@@ -47,7 +49,7 @@ def _race(ours, peers, x, copies):
     buffer = torch.empty_like(x)
     calls = {(OURS, 0): ours, (BYTES, 0): lambda: buffer.copy_(x)}
     calls |= {(name, n): call for n, (name, call) in enumerate(peers)}
-    times = race(calls, always=[(OURS, 0), (BYTES, 0)])
+    times = race(calls, always=[(OURS, 0), (BYTES, 0)], pool=lambda key: key if key[0] in OWN_THREADS else "")
     best = {name: min(seconds for (other, _), seconds in times.items() if other == name) for name, _ in times}
     return best | {BYTES: best[BYTES] * copies}, best[BYTES]
 

@@ -6,29 +6,28 @@ import time
 ROUNDS = 3
 
 
-def _round(call, seconds=0.06):
-    """The median time of a call."""
-    time.sleep(0.12)  # Another library's threads spin for a while after their last job.
-    warm_until = time.perf_counter() + 0.02
-    while time.perf_counter() < warm_until:
-        call()
+def _round(call, seconds=0.05):
+    """The median time of a call, after the first fifth of the calls."""
     times, end = [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
+    while time.perf_counter() < end or (len(times) < 5 and sum(times) < 0.3):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return statistics.median(times[len(times) // 5 :])
 
 
-def race(calls, always=()):
+def race(calls, always=(), pool=lambda name: name):
     """Seconds a call for each name: its best round, with the contestants taking turns.
 
-    One that is far behind the others after a round gets no more, unless it is named in `always`.
+    One that is far behind the others after a round gets no more, unless it is named in `always`. `pool` tells whose
+    threads a contestant runs on.
     """
-    best = {name: _round(call) for name, call in calls.items()}
-    for _ in range(ROUNDS - 1):
+    best, last = {}, None
+    for turn in range(ROUNDS):
         lead = min((seconds for name, seconds in best.items() if name not in always), default=0)
         for name, call in calls.items():
-            if name in always or best[name] < 2 * lead:
-                best[name] = min(best[name], _round(call))
+            if not turn or name in always or best[name] < 2 * lead:
+                if pool(name) != last:
+                    time.sleep(0.12)  # Another library's threads spin for a while after their last job.
+                best[name], last = min(_round(call), best.get(name, float("inf"))), pool(name)
     return best

@@ -11,7 +11,7 @@ from demitasse.ops import gram as _gram
 from demitasse.ops import lrn as _lrn
 from demitasse.ops import mvn as _mvn
 from demitasse.ops import tv_loss as _tv_loss
-from demitasse.ops._arguments import Data
+from demitasse.ops._arguments import Data, flag
 from demitasse.ops._steps import PerChannel
 from demitasse.ops.data_normalize import data_normalize
 from demitasse.ops.gram import gram
@@ -119,6 +119,7 @@ class DataNormalizer(_Layer):
             "ignore_channels": ignore_channels,
         }
         _steps.program(*given.values())
+        flag("across_data_and_label", across_data_and_label)
         frozen = {name: _steps.frozen(name, value) for name, value in given.items()}
         super().__init__(**frozen, across_data_and_label=across_data_and_label, label_data_channel=label_data_channel)
 

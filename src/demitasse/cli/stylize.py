@@ -73,8 +73,7 @@ def stylize(
 
     inputs = pictures.files_of(content, style, StyleOptions(**options).backbone)
     wanted = output or Path(f"{content.stem[:30]}_{style.stem[:30]}.png")
-    if output or not wanted.exists():
-        saving.check_output(wanted, inputs)
+    saving.check_output(output or saving.free_name(wanted), inputs)
     last = result = None
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -1,5 +1,7 @@
 """Writing the finished picture."""
 
+import contextlib
+import itertools
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -45,16 +47,18 @@ def save(image: Image.Image, path: Path, inputs: Iterable[Path]) -> None:
         image.save(file, kind, **settings)
 
 
+def free_name(wanted: Path) -> Path:
+    """`wanted`, or if that is taken, the same with a number added."""
+    numbered = (wanted.with_stem(f"{wanted.stem}-{number}") for number in itertools.count(2))
+    return next(path for path in itertools.chain([wanted], numbered) if not os.path.lexists(path))
+
+
 def save_as_new(image: Image.Image, wanted: Path) -> Path:
-    """Save as `wanted`, or with a number added to it, replacing nothing. Gives the path."""
-    path, number = wanted, 1
+    """Save under a free name, replacing nothing. Gives the path."""
     while True:
-        try:
-            path.touch(exist_ok=False)  # Claims the name against another run.
+        with contextlib.suppress(FileExistsError):
+            (path := free_name(wanted)).touch(exist_ok=False)  # Claims the name against another run.
             break
-        except FileExistsError:
-            number += 1
-            path = wanted.with_stem(f"{wanted.stem}-{number}")
     try:
         save(image, path, ())
     except BaseException:

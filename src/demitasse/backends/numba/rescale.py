@@ -203,7 +203,7 @@ def _groups(x: Spec, measures: bool, across: bool, by_channel: bool, backward: b
     lanes = lane_count(x.dtype, 4 if is_long and not backward else 2)  # The backward has twice the sums to hold.
     planes = stride if interleaved else min(max(_GROUP // positions, 1), 256)
     length = positions * stride
-    pieces = min(max(length // max(_PIECE, 256 * stride), 1), 64 if measures else length)
+    pieces = min(max(length // max(_PIECE, 512 * stride), 1), 64 if measures else length)
     piece = round_up(-(-length // (1 << pieces.bit_length() - 1)), lanes * stride) if pieces > 1 else length
     pitch = round_up(planes, lanes) + 2 * lanes if interleaved else round_up(planes, 4)
     sizes = planes, x.size // positions, positions, length, -(-length // piece), piece, pitch

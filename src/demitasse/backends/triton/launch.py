@@ -42,7 +42,7 @@ class Table:
 
     def __init__(self, rows: list[list[float]]) -> None:
         self._rows = rows
-        self._by_stream: dict[int, Tensor] = {}
+        self._kept: Tensor | None = None
 
     def _build(self, x: Tensor) -> Tensor:
         # Value by value: a copy from the host would wait for the device, and could not be captured in a graph.
@@ -55,9 +55,9 @@ class Table:
 
     def beside(self, x: Tensor) -> Tensor:
         """The table, ready in the order of the stream that `x` is computed on."""
-        if x.is_cuda and torch.cuda.is_current_stream_capturing():
-            return self._build(x)  # A graph must own its memory: it can outlive this table.
-        stream = torch.cuda.current_stream(x.device).cuda_stream if x.is_cuda else 0
-        if stream not in self._by_stream:
-            self._by_stream[stream] = self._build(x)
-        return self._by_stream[stream]
+        # Graphs are warmed up and captured on other streams, and must own all their memory.
+        if x.is_cuda and torch.cuda.current_stream(x.device) != torch.cuda.default_stream(x.device):
+            return self._build(x)
+        if self._kept is None:
+            self._kept = self._build(x)
+        return self._kept
