@@ -16,6 +16,14 @@ def _round(call, seconds=0.05):
     return statistics.median(times[len(times) // 5 :])
 
 
+def _take_over(call):
+    """Let the last library's threads stop spinning, and the system spread this one's over the cores."""
+    time.sleep(0.03)
+    end = time.perf_counter() + 0.15
+    while time.perf_counter() < end:
+        call()
+
+
 def race(calls, always=(), pool=lambda name: name):
     """Seconds a call for each name: its best round, with the contestants taking turns.
 
@@ -28,6 +36,6 @@ def race(calls, always=(), pool=lambda name: name):
         for name, call in calls.items():
             if not turn or name in always or best[name] < 2 * lead:
                 if pool(name) != last:
-                    time.sleep(0.12)  # Another library's threads spin for a while after their last job.
+                    _take_over(call)
                 best[name], last = min(_round(call), best.get(name, float("inf"))), pool(name)
     return best
