@@ -17,7 +17,7 @@ pytestmark = needs("triton")
 def launched_kernels():
     """Each kernel that the sources hand to a launcher."""
     for path in (Path(demitasse.__file__).parent / "backends/triton").glob("*.py"):
-        for name in re.findall(r"(?:\b|piece_)launcher\(\s*([\w.]+),", path.read_text()):
+        for name in re.findall(r"(?:\b|piece_)launcher\(\s*([\w.]+)[,)]", path.read_text()):
             if name not in ("kernel", "self"):
                 yield name if "." in name else f"{path.stem}.{name}"
 

@@ -39,7 +39,14 @@ def _progress_bar() -> Iterator[Callable[["Step"], None]]:
     from rich.progress import BarColumn, Progress, SpinnerColumn
 
     console, start, logged = Console(stderr=True), None, -float(_LOG_INTERVAL)
-    with Progress(SpinnerColumn(), BarColumn(24), "{task.description}", console=console, transient=True) as bar:
+    with Progress(
+        SpinnerColumn(),
+        BarColumn(24),
+        "{task.description}",
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    ) as bar:
         task = bar.add_task("loading (a first run also fetches weights and compiles)", total=None)
 
         def show(step: "Step") -> None:
