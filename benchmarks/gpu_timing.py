@@ -10,6 +10,7 @@ import triton.testing
 import demitasse as dt
 from benchmarks import torch_peers
 from benchmarks.report import BYTES, OURS, PASSES, about
+from benchmarks.timing import agrees, copies
 from demitasse.options import StyleOptions
 from demitasse.style import backbone, objective, optimiser
 from tests.cases import ALEXNET, IMAGENET, case
@@ -61,12 +62,12 @@ def time_case(case, layout, device):
     row = about(case, layout) | {"disagrees": []}
     with dt.use_backend("triton"):
         x, passes = _contestants(case, layout, device)
-        buffer, output = torch.empty_like(x), case(x).numel() / x.numel()
+        buffer = torch.empty_like(x)
         copy = _seconds(lambda: buffer.copy_(x), device)
-        for title, calls, copies in zip(PASSES, passes, ((1 + output) / 2, (3 + 2 * output) / 2), strict=True):
-            times, ours = {BYTES: copy * copies}, calls[0][1]()
+        for title, calls, count in zip(PASSES, passes, copies(x, case(x)), strict=True):
+            times, ours = {BYTES: copy * count}, calls[0][1]()
             for name, call in calls:
-                if not (call() - ours).abs().max() <= 2e-3 * ours.abs().max():
+                if not agrees(call(), ours):
                     row["disagrees"].append(name)
                 times[name] = min(_seconds(call, device), times.get(name, float("inf")))
             row[title] = times

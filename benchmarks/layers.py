@@ -6,16 +6,15 @@ import torch
 import demitasse as dt
 from benchmarks import onnx_peers, torch_peers
 from benchmarks.report import BYTES, OURS
-from benchmarks.timing import race
+from benchmarks.timing import agrees, copies, race
 from tests.cases import ALEXNET
 
 OWN_THREADS = "NumPy", "ONNX Runtime", "OpenVINO"
 
 
 def _check(name, case, got, expected):
-    error = np.abs(np.asarray(got) - expected.numpy()).max() / expected.abs().max()
-    if not error < 2e-3:  # Some peers sum millions of terms in float32.
-        raise AssertionError(f"{name} differs from demitasse by {error:.1e} on {case}")
+    if not agrees(torch.as_tensor(got), expected):
+        raise AssertionError(f"{name} differs from demitasse on {case}")
 
 
 def _torch_ways(case):
@@ -44,14 +43,14 @@ def _forwards(case, x, y, ways):
     yield from onnx_peers.runs(case, x, y.shape == x.shape)
 
 
-def _race(ours, peers, x, copies):
-    """Seconds for each library at its fastest, and for moving the bytes of `copies` copies; and for one copy."""
+def _race(ours, peers, x, count):
+    """Seconds for each library at its fastest, and for moving the bytes of `count` copies; and for one copy."""
     buffer = torch.empty_like(x)
     calls = {(OURS, 0): ours, (BYTES, 0): lambda: buffer.copy_(x)}
     calls |= {(name, n): call for n, (name, call) in enumerate(peers)}
     times = race(calls, always=[(OURS, 0), (BYTES, 0)], pool=lambda key: key if key[0] in OWN_THREADS else "")
     best = {name: min(seconds for (other, _), seconds in times.items() if other == name) for name, _ in times}
-    return best | {BYTES: best[BYTES] * copies}, best[BYTES]
+    return best | {BYTES: best[BYTES] * count}, best[BYTES]
 
 
 def time_case(case, layout):
@@ -62,8 +61,8 @@ def time_case(case, layout):
     for name, call, axes in _forwards(case, x, y, ways):
         _check(name, case, call() if axes is None else call().transpose(axes), y)
         peers.append((name, call))
-    output = y.numel() / x.numel()
-    forward, copy = _race(lambda: layer(x, **arguments), peers, x, (1 + output) / 2)
+    forward_copies, both_copies = copies(x, y)
+    forward, copy = _race(lambda: layer(x, **arguments), peers, x, forward_copies)
 
     leaf, dy = x.detach().requires_grad_(), torch.randn_like(y)
 
@@ -75,4 +74,4 @@ def time_case(case, layout):
         _check(name, case, call(), ours())
     if case.arguments == ALEXNET:
         peers.append(("torch.nn.LocalResponseNorm", both(torch.nn.LocalResponseNorm(5))))
-    return {"forward": forward, "forward + backward": _race(ours, peers, x, (3 + 2 * output) / 2)[0], "copy": copy}
+    return {"forward": forward, "forward + backward": _race(ours, peers, x, both_copies)[0], "copy": copy}

@@ -8,7 +8,7 @@ import torch
 import demitasse as dt
 from benchmarks import torch_peers
 from benchmarks.report import OURS, about, fill, mean, table
-from benchmarks.timing import race
+from benchmarks.timing import agrees, race
 from demitasse import backends
 from tests.cases import TIMED
 
@@ -20,8 +20,7 @@ def _time(case, layout):
     ways = {OURS: case, **dict(enumerate(getattr(torch_peers, case.layer)(case.shape, **case.arguments)))}
     dy = torch.randn_like(case(x))
     calls = {name: lambda way=way: torch.autograd.grad(way(x), x, dy)[0] for name, way in ways.items()}
-    ours, theirs = calls[OURS](), calls[0]()
-    if not (ours - theirs).abs().max() < 2e-3 * theirs.abs().max():
+    if not agrees(calls[OURS](), calls[0]()):
         raise AssertionError(f"PyTorch differs from demitasse on {case}")
     times = race(calls, always=[OURS])
     return about(case, layout) | {OURS: times.pop(OURS), "PyTorch": min(times.values())}

@@ -1,9 +1,20 @@
-"""Timing contestants side by side."""
+"""Comparing contestants side by side."""
 
 import statistics
 import time
 
 ROUNDS = 3
+
+
+def agrees(got, expected):
+    """Loosely, as some peers sum millions of terms in float32."""
+    return bool((got - expected).abs().max() < 2e-3 * expected.abs().max())
+
+
+def copies(x, y):
+    """How many copies of `x` move as many bytes as a forward, and as a forward + backward, must."""
+    output = y.numel() / x.numel()
+    return (1 + output) / 2, (3 + 2 * output) / 2
 
 
 def _round(call, seconds=0.05):

@@ -99,9 +99,10 @@ class Transfer:
         size = round(image.width / reduction), round(image.height / reduction)
         return _tensors(image.resize(size, Image.Resampling.LANCZOS), self._backbone.device)
 
-    def _objective_at(self, reduction: int, backbone: VGG) -> Objective:
+    def _objective_at(self, reduction: int, backbone: VGG) -> tuple[Objective, Tensor]:
+        """The objective at one size, and the content at that size."""
         content, style = self._reduced(self._content, reduction)[0], self._reduced(self._style, reduction)
-        return Objective(backbone, content, *style, self._options)
+        return Objective(backbone, content, *style, self._options), content
 
     def _start(self, content: Tensor) -> Tensor:
         # Less than half a level of noise: a flat area has the same gradient everywhere, and would stay flat.
@@ -112,9 +113,8 @@ class Transfer:
         """Run, yielding after each evaluation."""
         x, work, iterations = None, 0.0, self._options.iterations
         for n, reduction in enumerate(self._reductions):
-            content = self._reduced(self._content, reduction)[0]
+            self._objective, content = self._objective_at(reduction, self._working)
             size, final = (content.shape[3], content.shape[2]), reduction == 1
-            self._objective = self._objective_at(reduction, self._working)
             later = sum(schedule.evaluations((), r == 1, iterations) / r**2 for r in self._reductions[n + 1 :])
             start = self._start(content) if x is None else _resized(x, size)
             for state in minimise(self._objective.with_gradient, State.at(start)):
@@ -126,7 +126,9 @@ class Transfer:
 
     def result(self, last: Step) -> Result:
         image = last.image
-        objective = self._objective if self._working.dtype == torch.float32 else self._objective_at(1, self._backbone)
+        objective = (
+            self._objective if self._working.dtype == torch.float32 else self._objective_at(1, self._backbone)[0]
+        )
         return Result(image, objective(_tensors(image.convert("RGB"), self._backbone.device)[0]).item(), self._inputs)
 
 

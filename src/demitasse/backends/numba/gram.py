@@ -6,7 +6,7 @@ into parts, which threads share and which are added up in float64.
 
 from typing import NamedTuple
 
-from demitasse.backends.geometry import matrices, round_up
+from demitasse.backends.geometry import ceil_div, matrices, round_up
 from demitasse.backends.layout import Spec
 from demitasse.backends.numba.launch import (
     Launch,
@@ -204,9 +204,9 @@ def forward(x: Spec, y: Spec, axis: int, scale: float, _: float) -> Run:
     depth, padded = (1024 if n <= 24 else 512) if by_dots else _DEPTH, round_up(n, lanes)
     # The parts depend on the shape alone, so that the result does not depend on the number of threads.
     most = max(min(64 // m, k // max(4 * n, 512), cost // m // 32768), 1)
-    parts = round_up(-(-k // _PART), 1 << most.bit_length() - 1)
-    part = round_up(-(-k // parts), lanes) if k > depth else k
-    parts, size = -(-k // part), padded * (padded + lanes) // 2
+    parts = round_up(ceil_div(k, _PART), 1 << most.bit_length() - 1)
+    part = round_up(ceil_div(k, parts), lanes) if k > depth else k
+    parts, size = ceil_div(k, part), padded * (padded + lanes) // 2
     shares = 1 if by_dots else piece_count(m * parts, cost)
     shape = Shape(interleaved, by_dots, x.size, n, k, depth, part, parts, shares, size, scale)
     own = 0 if parts > 1 else size if by_dots or k > depth else padded * lanes

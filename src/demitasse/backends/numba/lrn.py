@@ -7,6 +7,7 @@ ahead of the next and feeds it through a ring, so every tensor passes through me
 
 from typing import NamedTuple
 
+from demitasse.backends.geometry import ceil_div
 from demitasse.backends.layout import Spec, working_type
 from demitasse.backends.numba import stencil
 from demitasse.backends.numba.elementary import Exponent, exponent, power
@@ -133,7 +134,9 @@ def _geometry(x: Spec, before: int, after: int, within: bool, lanes: int) -> tup
 
     def window(stride: int, length: int, ring_stride: int) -> Window:
         sides = min(before, length - 1), min(after, length - 1)
-        return Window(stencil.axis(stride, length, lanes), *sides, ring_stride, -(-max(sides) * ring_stride // width))
+        return Window(
+            stencil.axis(stride, length, lanes), *sides, ring_stride, ceil_div(max(sides) * ring_stride, width)
+        )
 
     width, stride = _RUN, x.position_stride if within else x.channel_stride
     if within:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from demitasse.backends.geometry import round_up
+from demitasse.backends.geometry import ceil_div, round_up
 from demitasse.backends.layout import working_type
 from demitasse.backends.numba.launch import Scratch, piece_count
 from demitasse.backends.numba.memory import Ptr, four_columns, halved, lanes, load, prefetch, single, store, zeros
@@ -71,12 +71,12 @@ class Product(NamedTuple):
 
 def product(batch: int, m: int, n: int, k: int, a_pitch: int, b_pitch: int, dtype: torch.dtype, lanes: int) -> Product:
     dtype = working_type(dtype)
-    strips = -(-n // min(max(_STRIP_BYTES // dtype.itemsize // k, 4 * lanes), 1024))
-    strip = round_up(-(-n // strips), lanes)
-    strips = -(-n // strip)
-    band = round_up(-(-m // piece_count(batch * strips, batch * m * n * max(k // 8, 1))), ROWS)
+    strips = ceil_div(n, min(max(_STRIP_BYTES // dtype.itemsize // k, 4 * lanes), 1024))
+    strip = round_up(ceil_div(n, strips), lanes)
+    strips = ceil_div(n, strip)
+    band = round_up(ceil_div(m, piece_count(batch * strips, batch * m * n * max(k // 8, 1))), ROWS)
     scratch = Scratch(dtype, strip * k), Scratch(dtype, ROWS * a_pitch + lanes)
-    return Product(batch, m, n, k, a_pitch, b_pitch, strip, strips, band, -(-m // band), *scratch)
+    return Product(batch, m, n, k, a_pitch, b_pitch, strip, strips, band, ceil_div(m, band), *scratch)
 
 
 @inline

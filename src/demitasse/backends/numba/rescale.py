@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from demitasse.backends.geometry import rescaled_planes, round_up
+from demitasse.backends.geometry import ceil_div, rescaled_planes, round_up
 from demitasse.backends.layout import Spec, working_type
 from demitasse.backends.numba import statistics
 from demitasse.backends.numba.elementary import log
@@ -204,9 +204,9 @@ def _groups(x: Spec, measures: bool, across: bool, by_channel: bool, backward: b
     planes = stride if interleaved else min(max(_GROUP // positions, 1), 256)
     length = positions * stride
     pieces = min(max(length // max(_PIECE, 512 * stride), 1), 64 if measures else length)
-    piece = round_up(-(-length // (1 << pieces.bit_length() - 1)), lanes * stride) if pieces > 1 else length
+    piece = round_up(ceil_div(length, 1 << pieces.bit_length() - 1), lanes * stride) if pieces > 1 else length
     pitch = round_up(planes, lanes) + 2 * lanes if interleaved else round_up(planes, 4)
-    sizes = planes, x.size // positions, positions, length, -(-length // piece), piece, pitch
+    sizes = planes, x.size // positions, positions, length, ceil_div(length, piece), piece, pitch
     return Groups(interleaved, measures, *sizes), lanes
 
 
@@ -222,7 +222,7 @@ def _plan(
     constants = Constants(period, eps, *(np.resize(np.array(row), period + 4) for row in (origin, gain, bias)))
     aligned = not ignored and (groups.interleaved or groups.positions % 16 == 0)
     types = (x.dtype, y.dtype, written(x, aligned)) if backward else (x.dtype, x.dtype, written(y, aligned))
-    count, cost = -(-groups.all_planes // groups.planes), x.size * (1 + log + measures)
+    count, cost = ceil_div(groups.all_planes, groups.planes), x.size * (1 + log + measures)
     measured = groups.pieces * FIELDS * groups.pitch
 
     def launch(phase: int) -> Launch:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from demitasse.backends.geometry import round_up
+from demitasse.backends.geometry import ceil_div, round_up
 from demitasse.backends.layout import Spec
 from demitasse.backends.numba.compiler import Static
 from demitasse.backends.numba.ignored import Ignored, ignored_channels, restore
@@ -112,7 +112,7 @@ def _plan(x: Spec, source: torch.dtype, result: torch.dtype, ignored: tuple[int,
     length = x.positions * stride
     row = max(lanes // stride, 1) * stride
     piece = round_up(max(_PIECE, 64 * row), row)
-    pieces, pitch = -(-length // piece), round_up(row, lanes)
+    pieces, pitch = ceil_div(length, piece), round_up(row, lanes)
     slabs = Slabs(x.size, length, pieces, piece, row, pitch, Static(stride if 2 * stride <= lanes else lanes), mirrored)
     items = x.size // length * pieces
 

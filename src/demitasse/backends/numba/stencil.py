@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from demitasse.backends.geometry import ceil_div, power_of_two
 from demitasse.backends.numba.launch import Scratch
 from demitasse.backends.numba.memory import Ptr, lanes
 from demitasse.backends.numba.vector import Vec, inline, where
@@ -65,7 +66,7 @@ class Runs(NamedTuple):
 def runs(total: int, width: int, rows: int = 1, pitch: int | None = None) -> Runs:
     """Without rows, the runs follow one another in memory."""
     pitch = pitch or total
-    strips = -(-pitch // width)
+    strips = ceil_div(pitch, width)
     return Runs(width, rows, pitch, strips, total // pitch * strips, total)
 
 
@@ -91,7 +92,7 @@ class Ring(NamedTuple):
 
 
 def ring(dtype: torch.dtype, size: int, lanes: int) -> Ring:
-    size = 1 << (size - 1).bit_length()
+    size = power_of_two(size)
     return Ring(Scratch(dtype, size + lanes), size - 1)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 
+from demitasse.backends.geometry import ceil_div
 from demitasse.backends.layout import Spec, working_type
 from demitasse.backends.numba import stencil
 from demitasse.backends.numba.elementary import Exponent, exponent, power
@@ -165,7 +166,7 @@ def _describe(x: Spec, beta: float, isotropic: bool, reduction: str, order: int,
 def forward(x: Spec, y: Spec, beta: float, isotropic: bool, reduction: str) -> Run:
     lanes = lane_count(x.dtype, 4)
     grid, formula = _describe(x, beta, isotropic, reduction, 0, lanes)
-    entries, pieces, types = x.size // grid.entry, -(-grid.entry // _PIECE), (x.dtype, y.dtype, torch.float64)
+    entries, pieces, types = x.size // grid.entry, ceil_div(grid.entry, _PIECE), (x.dtype, y.dtype, torch.float64)
     terms = Launch(_forward, *types, grid, formula, pieces, items=entries * pieces, cost=x.size, lanes=lanes)
     if pieces == 1:
         return lambda x, y: terms.run(x, y, y)
