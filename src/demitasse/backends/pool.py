@@ -24,6 +24,7 @@ _idle: dict[int, NDArray[np.uint8]] = {}
 _lent: dict[int, tuple[weakref.ref[NDArray[np.generic]], NDArray[np.uint8]]] = {}
 
 _ARRAY_TYPES: dict[torch.dtype, type] = {
+    torch.int8: np.int8,
     torch.float16: np.float16,
     torch.bfloat16: np.int16,
     torch.float32: np.float32,
@@ -62,6 +63,18 @@ def _give_back(loan: weakref.ref[NDArray[np.generic]]) -> None:
             _idle.pop(key, None)
 
 
+def borrow(size: int) -> NDArray[np.generic]:
+    """At least `size` bytes, which come back when the array dies."""
+    block = _take(size)
+    return _lend(block.view(), block)
+
+
+def _lend(array: NDArray[np.generic], block: NDArray[np.uint8]) -> NDArray[np.generic]:
+    loan = weakref.ref(array, _give_back)
+    _lent[id(loan)] = loan, block
+    return array
+
+
 def allocator(spec: Spec, source: Spec | None, device: torch.device) -> Callable[[Tensor], Tensor]:
     """A function that makes an uninitialised tensor of `spec`, when given one of `source` on the device."""
     shape, strides, dtype = spec.shape, spec.strides, spec.dtype
@@ -73,11 +86,9 @@ def allocator(spec: Spec, source: Spec | None, device: torch.device) -> Callable
         return lambda _: template.new_empty_strided(shape, strides)
     array_type, byte_strides = np.dtype(_ARRAY_TYPES[dtype]), [stride * dtype.itemsize for stride in strides]
 
-    def borrow(_: Tensor) -> Tensor:
+    def allocate(_: Tensor) -> Tensor:
         block = _take(size)
-        array: NDArray[np.generic] = np.ndarray(shape, array_type, block, 0, byte_strides)
-        loan = weakref.ref(array, _give_back)
-        _lent[id(loan)] = loan, block
+        array = _lend(np.ndarray(shape, array_type, block, 0, byte_strides), block)
         return torch.from_numpy(array).view(dtype) if dtype == torch.bfloat16 else torch.from_numpy(array)
 
-    return borrow
+    return allocate

@@ -27,9 +27,14 @@ def _is_transformed() -> bool:
     return _are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def _is_plain(x: Tensor) -> bool:
+def is_plain(x: Tensor) -> bool:
     """Whether the memory of `x` holds its values and nothing watches the dispatcher, so that it can be skipped."""
     return type(x) in _PLAIN and not (_len_torch_dispatch_stack() or x.is_neg() or x._is_zerotensor())
+
+
+def is_eager(x: Tensor) -> bool:
+    """Whether a kernel that has no operator can be called on `x`."""
+    return not (is_compiling() or _is_transformed() or _get_tracing_state()) and is_plain(x)
 
 
 class _Plan:
@@ -78,12 +83,12 @@ class _Recorded(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:
         (x,), plan = ctx.saved_tensors, ctx.plan
         # A hook on saved tensors can give them back in another layout.
-        if _needs_reference(dy) or not (_is_plain(dy) and _is_plain(x) and x.stride() == plan.strides):
+        if needs_reference(dy) or not (is_plain(dy) and is_plain(x) and x.stride() == plan.strides):
             return plan.operation.gradient(x, dy, *plan.arguments, plan.backend), None
         return plan.backward(x, dy), None
 
 
-def _needs_reference(dy: Tensor) -> bool:
+def needs_reference(dy: Tensor) -> bool:
     """Whether the gradient is to be differentiated again, or is batched, which leaves `dy` no storage."""
     return is_grad_enabled() or _is_transformed() or not _has_storage(dy)
 
@@ -161,14 +166,14 @@ class Operation:
             return self._by_reference(x, *arguments) if is_exporting() else self.operator(x, *arguments, backend)
         if _get_tracing_state():
             return self._by_reference(x, *arguments)
-        if not _is_plain(x):
+        if not is_plain(x):
             return self.operator(x, *arguments, backend)
         plan = self._plan(x, arguments, backend)
         return _record(x, plan) if x.requires_grad and is_grad_enabled() else plan.forward(x)
 
     def gradient(self, x: Tensor, dy: Tensor, *inputs: Any) -> Tensor:
         """`inputs` are the arguments and the back end."""
-        if _needs_reference(dy):
+        if needs_reference(dy):
             return torch.func.vjp(lambda x: self._by_reference(x, *inputs[:-1]), x)[1](dy)[0]
         return self.backward_operator(x, dy, *inputs)
 

@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Collection, Iterator
+from itertools import zip_longest
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from demitasse.backends.filters import Filters, Fused
+from demitasse.ops.convolution import convolve, convolve_twice
 from demitasse.ops.data_normalize import data_normalize
 
 _BLOCKS = {"vgg16": (2, 2, 3, 3), "vgg19": (2, 2, 4, 4)}  # Convolutions before each pooling.
@@ -49,21 +51,25 @@ class VGG:
         """`tensors` have torchvision's names, and errors say that they come from `source`."""
         self.device, self.dtype = device, torch.float32
         self._mean, self._stdev = _NORMALISATION[preprocess or "torchvision"]
-        self._layers: list[tuple[str, Tensor, Tensor]] = []
-        for name, key, shape in convolutions("vgg19" if "features.16.weight" in tensors else "vgg16"):
+        self._layers: dict[str, Filters] = {}
+        layers = list(convolutions("vgg19" if "features.16.weight" in tensors else "vgg16"))
+        for (name, key, shape), following in zip_longest(layers, layers[1:]):
             weight = _checked(tensors, f"{key}.weight", shape, source)
             if preprocess == "caffe" and not self._layers:
                 weight = weight.flip(1)
             weight = weight.to(device, self.dtype, memory_format=torch.channels_last)
-            self._layers.append((name, weight, _checked(tensors, f"{key}.bias", shape[:1], source).to(weight)))
+            bias = _checked(tensors, f"{key}.bias", shape[:1], source).to(weight)
+            pools = following and following[0].endswith("_1")
+            self._layers[name] = Filters(weight, bias, Fused(relu=True, pooling="max" if pools else None))
 
     def as_type(self, dtype: torch.dtype) -> "VGG":
-        """The same network, computing in `dtype`."""
+        """The same network, computing in `dtype`, without the weights that this one has packed for its sizes."""
         other = copy.copy(self)
-        other.dtype, other._layers = (
-            dtype,
-            [(name, weight.to(dtype), bias.to(dtype)) for name, weight, bias in self._layers],
-        )
+        other.dtype = dtype
+        other._layers = {
+            name: Filters(filters.weight.to(dtype), filters.bias.to(dtype), filters.fused)
+            for name, filters in self._layers.items()
+        }
         return other
 
     @staticmethod
@@ -75,12 +81,11 @@ class VGG:
         found: dict[str, Tensor] = {}
         x = data_normalize(x, ("center", "stdev"), input_mean=self._mean, input_stdev=self._stdev)
         x = x.to(self.dtype, memory_format=torch.channels_last)
-        for name, weight, bias in self._layers:
+        for name, filters in self._layers.items():
             if len(found) == len(layers):
                 break
-            if name.endswith("_1") and name != "relu1_1":
-                x = F.max_pool2d(x, 2)
-            x = F.conv2d(x, weight, bias, padding=1).relu_()
             if name in layers:
-                found[name] = x
+                found[name], x = convolve_twice(x, filters)
+            else:
+                x = convolve(x, filters)
         return found

@@ -77,8 +77,8 @@ class _Workspace(threading.local):
         self.size = self.address = 0
 
     def grow(self, size: int) -> tuple[object, int]:
-        """Memory and its address: kept for later launches of this thread, unless it is large."""
-        block = pool.aligned_bytes(size)
+        """Memory and its address: kept for later launches of this thread, or if it is large, by the pool."""
+        block = pool.aligned_bytes(size) if size <= _KEPT_SCRATCH else pool.borrow(size)
         if size <= _KEPT_SCRATCH:
             self.block, self.size, self.address = block, size, block.ctypes.data
         return block, block.ctypes.data

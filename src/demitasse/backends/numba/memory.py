@@ -1,8 +1,8 @@
 """Pointers that read and write vectors.
 
-`p[i]` is the vector that starts at element `i`, and `p + i` is a pointer. 16-bit floats load as float32, and a store
-rounds to the pointer's type. `load` and `store` take a bound, past which they touch nothing. A pointer that
-*streams* writes whole cache lines without first reading them.
+`p[i]` is the vector that starts at element `i`, and `p + i` is a pointer. 16-bit floats load as float32 and bytes as
+int32, and a store rounds to the pointer's type. `load` and `store` take a bound, past which they touch nothing. A
+pointer that *streams* writes whole cache lines without first reading them.
 """
 
 import operator
@@ -24,15 +24,16 @@ class PointerType(types.Type):
     def __init__(self, stored: str, lanes: int, streams: bool = False) -> None:
         self.stored, self.lanes, self.streams = stored, lanes, streams
         self.is_16_bit = stored in float16.DECODE
-        self.vector = VectorType(types.float32 if self.is_16_bit else getattr(types, stored), lanes)
+        loaded = "float32" if self.is_16_bit else "int32" if stored == "int8" else stored
+        self.vector = VectorType(getattr(types, loaded), lanes)
         super().__init__(f"{stored}x{lanes}{'>' if streams else '*'}")
 
 
 @register_model(PointerType)
 class _PointerModel(models.PrimitiveModel):
     def __init__(self, manager: Any, pointer: PointerType) -> None:
-        element = ir.IntType(16) if pointer.is_16_bit else manager.lookup(pointer.vector.dtype).get_value_type()
-        super().__init__(manager, pointer, element.as_pointer())
+        element = types.int16 if pointer.is_16_bit else getattr(types, pointer.stored)
+        super().__init__(manager, pointer, manager.lookup(element).get_value_type().as_pointer())
 
 
 def _address(builder: ir.IRBuilder, pointer: PointerType, base: ir.Value, i: ir.Value) -> ir.Value:
@@ -40,10 +41,14 @@ def _address(builder: ir.IRBuilder, pointer: PointerType, base: ir.Value, i: ir.
 
 
 def _decode(builder: ir.IRBuilder, pointer: PointerType, raw: ir.Value) -> ir.Value:
+    if pointer.stored == "int8":
+        return builder.sext(raw, ir.VectorType(_I32, raw.type.count))
     return float16.DECODE[pointer.stored](builder, raw) if pointer.is_16_bit else raw
 
 
 def _encode(builder: ir.IRBuilder, pointer: PointerType, v: ir.Value) -> ir.Value:
+    if pointer.stored == "int8":
+        return builder.trunc(v, ir.VectorType(ir.IntType(8), v.type.count))
     v = resize_floats(builder, v, ir.DoubleType() if pointer.stored == "float64" else ir.FloatType())
     return float16.ENCODE[pointer.stored](builder, v) if pointer.is_16_bit else v
 

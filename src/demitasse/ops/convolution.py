@@ -1,0 +1,112 @@
+"""3×3 convolution with frozen weights, and the ReLU and pooling after it. Private, and differentiable in its input.
+
+Frozen weights need no saved input. The backward needs only the *gates*: a byte for each result, whose bit `2 i + j`
+says whether the gradient flows back to place `(i, j)` of its pooling window.
+"""
+
+import functools
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from demitasse import backends
+from demitasse.backends import layout, pool
+from demitasse.backends.filters import Filters, Fused
+from demitasse.backends.layout import Spec
+from demitasse.ops._define import is_eager, is_plain, needs_reference
+
+
+def reference(x: Tensor, filters: Filters) -> Tensor:
+    padding, relu, pooling = filters.fused
+    y = F.conv2d(x, filters.weight, filters.bias, padding=padding)
+    y = y.relu_() if relu else y
+    return F.max_pool2d(y, 2) if pooling == "max" else F.avg_pool2d(y, 2) if pooling else y
+
+
+def _reference_gradient(dy: Tensor, gates: Tensor, filters: Filters, shape: tuple[int, ...]) -> Tensor:
+    """The backward in plain PyTorch, which can be differentiated again."""
+    padding, relu, pooling = filters.fused
+    gates = gates[:, : dy.shape[1]]
+    if pooling:
+        places = torch.stack([torch.where(gates & 1 << place > 0, dy, 0) for place in range(4)], 2)
+        dy = F.pixel_shuffle(places.reshape(dy.shape[0], -1, *dy.shape[2:]), 2) / (4 if pooling == "average" else 1)
+        dy = F.pad(dy, (0, shape[3] % 2, 0, shape[2] % 2))
+    elif relu:
+        dy = torch.where(gates > 0, dy, 0)
+    return F.conv_transpose2d(dy, filters.weight, padding=padding)
+
+
+class _Plan:
+    """The kernels, made ready for one shape. It holds no weights."""
+
+    def __init__(self, shape: tuple[int, ...], outputs: int, fused: Fused, recorded: bool, threads: int) -> None:
+        kernels, cpu = backends.kernels("numba", "convolution"), torch.device("cpu")
+        sides = (
+            (side + 2 * pad - 2) >> bool(fused.pooling) for side, pad in zip(shape[2:], fused.padding, strict=True)
+        )
+        x, y = Spec(shape, torch.float32, True), Spec((shape[0], outputs, *sides), torch.float32, True)
+        gated = recorded and bool(fused.relu or fused.pooling)
+        gates = kernels.gates(y) if gated else Spec((0, 0, 0, 0), torch.int8, False)
+        self.shape, self._forward = shape, kernels.forward(x, y, fused, gated)
+        self._backward = [kernels.backward(x, y, fused, twinned) for twinned in (False, True) if recorded]
+        self._new_x, self._new_y, self._new_gates = (pool.allocator(spec, None, cpu) for spec in (x, y, gates))
+
+    def forward(self, x: Tensor, filters: Filters) -> tuple[Tensor, Tensor]:
+        y, gates = self._new_y(x), self._new_gates(x)
+        self._forward(filters, layout.dense(x, True), y, gates)
+        return y, gates
+
+    def backward(self, gates: Tensor, parts: list[Tensor], filters: Filters) -> Tensor:
+        dx, parts = self._new_x(gates), [layout.dense(dy, True) for dy in parts]
+        self._backward[len(parts) - 1](filters, layout.dense(gates, True), parts[0], parts[-1], dx)
+        return dx
+
+
+_plan = functools.lru_cache(512)(_Plan)
+
+
+class _Recorded(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, filters: Filters, plan: _Plan) -> tuple[Tensor, Tensor]:
+        y, gates = plan.forward(x, filters)
+        ctx.save_for_backward(gates)
+        ctx.set_materialize_grads(False)
+        ctx.filters, ctx.plan = filters, plan
+        return y, y.detach()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, None, None]:
+        (gates,), parts = ctx.saved_tensors, [dy for dy in gradients if dy is not None]
+        if not parts:
+            return None, None, None
+        if any(needs_reference(dy) or not is_plain(dy) for dy in parts):
+            return _reference_gradient(sum(parts[1:], parts[0]), gates, ctx.filters, ctx.plan.shape), None, None
+        return ctx.plan.backward(gates, parts, ctx.filters), None, None
+
+
+def _has_kernel(x: Tensor, filters: Filters) -> bool:
+    """What does not fit goes to the reference, which has the errors for it."""
+    if not (is_eager(x) and x.is_cpu and x.ndim == 4 and x.numel() and backends.choose(x) == "numba"):
+        return False
+    weight, (padding, _, pooling) = filters.weight, filters.fused
+    fits = x.shape[1] == weight.shape[1] and min(x.shape[2] + 2 * padding[0], x.shape[3] + 2 * padding[1]) > 2 + bool(
+        pooling
+    )
+    return fits and weight.is_cpu and x.dtype == weight.dtype == torch.float32
+
+
+def convolve_twice(x: Tensor, filters: Filters) -> tuple[Tensor, Tensor]:
+    """The result for two consumers, in the same memory. Their gradients are added as they are read."""
+    if not _has_kernel(x, filters):
+        return (y := reference(x, filters)), y
+    recorded = x.requires_grad and torch.is_grad_enabled()
+    plan = _plan(tuple(x.shape), len(filters.bias), filters.fused, recorded, torch.get_num_threads())
+    if recorded:
+        return _Recorded.apply(x, filters, plan)
+    return (y := plan.forward(x, filters)[0]), y
+
+
+def convolve(x: Tensor, filters: Filters) -> Tensor:
+    return convolve_twice(x, filters)[0]
