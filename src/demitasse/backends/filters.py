@@ -21,4 +21,4 @@ class Filters:
     weight: Tensor  # (outputs, inputs, 3, 3)
     bias: Tensor
     fused: Fused = Fused()
-    packed: dict[tuple[int, bool], tuple[Tensor, Tensor]] = field(default_factory=dict, init=False, repr=False)
+    packed: dict[tuple[int | None, bool], tuple[Tensor, Tensor]] = field(default_factory=dict, init=False, repr=False)

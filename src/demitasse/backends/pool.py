@@ -5,7 +5,8 @@ come from a pool, which takes a block back when the last tensor that views it di
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ _ALIGNMENT = 64
 # be held across a fork. Whoever pops a key owns its block.
 _idle: dict[int, NDArray[np.uint8]] = {}
 _lent: dict[int, tuple[weakref.ref[NDArray[np.generic]], NDArray[np.uint8]]] = {}
+_loops: list[None] = []  # One for each that is running.
 
 _ARRAY_TYPES: dict[torch.dtype, type] = {
     torch.int8: np.int8,
@@ -45,22 +47,37 @@ def aligned_bytes(size: int) -> NDArray[np.uint8]:
 
 
 def _take(size: int) -> NDArray[np.uint8]:
-    for key, block in reversed(_idle.copy().items()):  # The newest is the likeliest to be in the cache.
-        if size <= block.size <= size * 1.25 and _idle.pop(key, None) is not None:
+    # The closest fit; among equals the newest, which is the likeliest to be in the cache.
+    fitting = [(key, block) for key, block in reversed(_idle.copy().items()) if size <= block.size <= size * 2.1]
+    for key, block in sorted(fitting, key=lambda entry: entry[1].size):
+        if _idle.pop(key, None) is not None:
             return block
     return aligned_bytes(size)
 
 
 def _give_back(loan: weakref.ref[NDArray[np.generic]]) -> None:
     _, block = _lent.pop(id(loan))
-    if block.size > CAPACITY:
+    if _loops or block.size <= CAPACITY:
+        _idle[id(block)] = block
+    if _loops:
         return
-    _idle[id(block)] = block
     held = 0
     for key, block in reversed(_idle.copy().items()):
         held += block.size
         if held > CAPACITY:
             _idle.pop(key, None)
+
+
+@contextmanager
+def looping() -> Iterator[None]:
+    """For a loop that needs the same blocks again and again: none is dropped until it ends, and then all are."""
+    empty_cache()
+    _loops.append(None)
+    try:
+        yield
+    finally:
+        _loops.pop()
+        empty_cache()
 
 
 def borrow(size: int) -> NDArray[np.generic]:

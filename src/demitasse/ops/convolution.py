@@ -1,7 +1,7 @@
 """3×3 convolution with frozen weights, and the ReLU and pooling after it. Private, and differentiable in its input.
 
-Frozen weights need no saved input. The backward needs only the *gates*: a byte for each result, whose bit `2 i + j`
-says whether the gradient flows back to place `(i, j)` of its pooling window.
+Frozen weights need no saved input. The backward needs only the *gates*: a byte for each window of 2×2 sums, whose
+bit `2 i + j` says whether the gradient flows back to place `(i, j)`.
 """
 
 import functools
@@ -28,13 +28,13 @@ def reference(x: Tensor, filters: Filters) -> Tensor:
 def _reference_gradient(dy: Tensor, gates: Tensor, filters: Filters, shape: tuple[int, ...]) -> Tensor:
     """The backward in plain PyTorch, which can be differentiated again."""
     padding, relu, pooling = filters.fused
-    gates = gates[:, : dy.shape[1]]
     if pooling:
-        places = torch.stack([torch.where(gates & 1 << place > 0, dy, 0) for place in range(4)], 2)
-        dy = F.pixel_shuffle(places.reshape(dy.shape[0], -1, *dy.shape[2:]), 2) / (4 if pooling == "average" else 1)
+        dy = dy.repeat_interleave(2, 2).repeat_interleave(2, 3) / (4 if pooling == "average" else 1)
+    if relu or pooling:
+        places = torch.stack([gates[:, : dy.shape[1]] & 1 << place for place in range(4)], 2).flatten(1, 2)
+        dy = torch.where(F.pixel_shuffle(places, 2)[:, :, : dy.shape[2], : dy.shape[3]] > 0, dy, 0)
+    if pooling:
         dy = F.pad(dy, (0, shape[3] % 2, 0, shape[2] % 2))
-    elif relu:
-        dy = torch.where(gates > 0, dy, 0)
     return F.conv_transpose2d(dy, filters.weight, padding=padding)
 
 
@@ -48,7 +48,7 @@ class _Plan:
         )
         x, y = Spec(shape, torch.float32, True), Spec((shape[0], outputs, *sides), torch.float32, True)
         gated = recorded and bool(fused.relu or fused.pooling)
-        gates = kernels.gates(y) if gated else Spec((0, 0, 0, 0), torch.int8, False)
+        gates = kernels.gates(y, fused) if gated else Spec((0, 0, 0, 0), torch.int8, False)
         self.shape, self._forward = shape, kernels.forward(x, y, fused, gated)
         self._backward = [kernels.backward(x, y, fused, twinned) for twinned in (False, True) if recorded]
         self._new_x, self._new_y, self._new_gates = (pool.allocator(spec, None, cpu) for spec in (x, y, gates))

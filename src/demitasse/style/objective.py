@@ -29,6 +29,15 @@ class Tile(NamedTuple):
         return x[:, :, top:bottom, left:right]
 
 
+def _squared_distance(a: Tensor, b: Tensor) -> Tensor:
+    # The gradient is made contiguous, so channels-last operands are given in the order of their memory.
+    return (
+        F.mse_loss(a.movedim(1, -1), b.movedim(1, -1), reduction="sum")
+        if a.ndim == 4
+        else F.mse_loss(a, b, reduction="sum")
+    )
+
+
 def _style_gram(features: Tensor, alpha: Tensor | None, stride: int) -> Tensor:
     """The Gram matrix over positions, each weighted by how visible it is."""
     if alpha is None:
@@ -46,8 +55,8 @@ class Objective:
         self._backbone = backbone
         height, width = content.shape[2:]
         self.whole = Tile(0, height, 0, width)
-        self._targets: Sums = {}  # Of length 1.
-        self._scales: dict[tuple[str, str], float] = {}  # What made them so.
+        self._targets: Sums = {}
+        self._scales: dict[tuple[str, str], float] = {}  # What makes a target's length 1.
         self._weights = {("tv", ""): options.tv_weight / content.numel()}
         for layer, features in backbone.features(content, backbone.content_layers).items():
             self._add_term("content", layer, features.float(), options.content_weight)
@@ -59,10 +68,10 @@ class Objective:
 
     def _add_term(self, kind: str, layer: str, target: Tensor, weight: float) -> None:
         """A term is relative to its target, and is dropped if that is zero."""
-        norm = target.cpu().double().square().sum().item()
+        norm = torch.linalg.vector_norm(target.cpu(), dtype=torch.float64).item()
         if weight and norm:
-            self._targets[kind, layer], self._weights[kind, layer] = target / norm**0.5, weight
-            self._scales[kind, layer] = norm**-0.5
+            self._weights[kind, layer], self._scales[kind, layer] = weight, 1 / norm
+            self._targets[kind, layer] = target / norm if kind == "style" else target.clone()
 
     def sums(self, x: Tensor, tile: Tile) -> Sums:
         margin = self._backbone.margin
@@ -71,18 +80,19 @@ class Objective:
         own = Tile(tile.top - top, tile.bottom - top, tile.left - left, tile.right - left)
         features = self._backbone.features(seen, {layer for _, layer in self._targets})
         sums = {("tv", ""): tv_loss(tile._replace(bottom=tile.bottom + 1, right=tile.right + 1).cut(x))}
-        for (kind, layer), target in self._targets.items():
+        # The backward then starts with the largest features, whose memory the smaller gradients can take over.
+        for (kind, layer), target in reversed(self._targets.items()):
             stride, scale = self._backbone.stride_of(layer), self._scales[kind, layer]
             part = own.cut(features[layer], stride)
             if kind == "style":
                 sums[kind, layer] = gram(part, alpha=scale)
             else:
-                sums[kind, layer] = torch.sub(tile.cut(target, stride), part, alpha=scale).square().sum()
+                sums[kind, layer] = _squared_distance(part.float(), tile.cut(target, stride)) * scale**2
         return sums
 
     def loss(self, sums: Sums) -> Tensor:
         terms = [
-            self._weights[key] * ((total - self._targets[key]).square().sum() if key[0] == "style" else total)
+            self._weights[key] * (_squared_distance(total, self._targets[key]) if key[0] == "style" else total)
             for key, total in sums.items()
         ]
         return torch.stack(terms).sum()

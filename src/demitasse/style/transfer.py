@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from demitasse.backends import pool
 from demitasse.options import StyleOptions
 from demitasse.style import hardware, pictures, saving, schedule, weights
 from demitasse.style.backbone import VGG
@@ -117,12 +118,14 @@ class Transfer:
             size, final = (content.shape[3], content.shape[2]), reduction == 1
             later = sum(schedule.evaluations((), r == 1, iterations) / r**2 for r in self._reductions[n + 1 :])
             start = self._start(content) if x is None else _resized(x, size)
-            for state in minimise(self._objective.with_gradient, State.at(start)):
-                x, done, work = state.x, len(state.losses), work + 1 / reduction**2
-                left = schedule.evaluations(state.losses, final, iterations) - done
-                yield Step(done, state.losses[-1], size, work / (work + left / reduction**2 + later), x, self._content)
-                if left <= 0:
-                    break
+            with pool.looping():
+                for state in minimise(self._objective.with_gradient, State.at(start)):
+                    x, done, work = state.x, len(state.losses), work + 1 / reduction**2
+                    left = schedule.evaluations(state.losses, final, iterations) - done
+                    progress = work / (work + left / reduction**2 + later)
+                    yield Step(done, state.losses[-1], size, progress, x, self._content)
+                    if left <= 0:
+                        break
 
     def result(self, last: Step) -> Result:
         image = last.image

@@ -11,22 +11,34 @@ from demitasse.backends.geometry import ceil_div, round_up
 from demitasse.backends.layout import working_type
 from demitasse.backends.numba.launch import Scratch, piece_count
 from demitasse.backends.numba.memory import Ptr, four_columns, halved, lanes, load, prefetch, single, store, zeros
-from demitasse.backends.numba.vector import Vec, fma, inline
+from demitasse.backends.numba.vector import Vec, fma, inline, keep_rolled
 
 ROWS = 6  # Twelve sums, the panel's two registers and one factor fit in AVX2's sixteen registers.
 _STRIP_BYTES = 1 << 18  # Half of a small second-level cache.
 
 
 @inline
+def _add_term(a: Ptr, rows: tuple[int, ...], i: int, b: Vec, c: tuple[Vec, ...]) -> tuple[Vec, ...]:
+    a = single(a) + i
+    return (
+        fma(a[rows[0]], b, c[0]), fma(a[rows[1]], b, c[1]), fma(a[rows[2]], b, c[2]),
+        fma(a[rows[3]], b, c[3]), fma(a[rows[4]], b, c[4]), fma(a[rows[5]], b, c[5]),
+    )  # fmt: skip
+
+
+@inline
 def tile(a: Ptr, rows: tuple[int, ...], step: int, panel: Ptr, depth: int) -> tuple[Vec, ...]:
     """For each of six offsets `r` in `rows`, the sum of `a[r + k * step] * panel[k]` over `k < depth`."""
-    a0, a1, a2, a3, a4, a5 = a + rows[0], a + rows[1], a + rows[2], a + rows[3], a + rows[4], a + rows[5]
-    c0 = c1 = c2 = c3 = c4 = c5 = zeros(panel)
-    for k in range(depth):
-        b, i = panel[k * lanes(panel)], k * step
-        c0, c1, c2 = fma(single(a0)[i], b, c0), fma(single(a1)[i], b, c1), fma(single(a2)[i], b, c2)
-        c3, c4, c5 = fma(single(a3)[i], b, c3), fma(single(a4)[i], b, c4), fma(single(a5)[i], b, c5)
-    return c0, c1, c2, c3, c4, c5
+    zero = zeros(panel)
+    c: tuple[Vec, ...] = zero, zero, zero, zero, zero, zero
+    for start in range(0, depth - 3, 4):
+        keep_rolled()
+        for k in range(4):
+            c = _add_term(a + start * step, rows, k * step, panel[(start + k) * lanes(panel)], c)
+    for k in range(depth & -4, depth):
+        keep_rolled()
+        c = _add_term(a, rows, k * step, panel[k * lanes(panel)], c)
+    return c
 
 
 @inline

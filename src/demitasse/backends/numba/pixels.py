@@ -1,16 +1,23 @@
 """How a convolution reads and writes the pixels of channels-last tensors, with what is fused into it.
 
-After the bias and the ReLU, windows of 2×2 can be pooled. A byte, the *gate*, goes with each result: it has a bit for
-each place in the window that the gradient flows back to.
+After the bias and the ReLU, *windows* of 2×2 can be pooled. Each window has a byte for each channel, the *gate*, with
+a bit for each place that the gradient flows back to. Rows and columns are counted as before the pooling.
 """
 
 from typing import NamedTuple
 
 from demitasse.backends.numba.memory import Ptr, lanes, load, prefetch, store, zeros
-from demitasse.backends.numba.vector import Vec, inline, maximum, where
+from demitasse.backends.numba.vector import Vec, inline, keep_rolled, maximum, where
 
 UNPOOLED, MAX, AVERAGE = range(3)
+Place = tuple[int, int, int]  # A sample, a row and a column.
 LINE = 16  # Values in a cache line.
+
+
+class Windows(NamedTuple):
+    pitch: int = 0
+    down: int = 0
+    across: int = 0
 
 
 class Pixels(NamedTuple):
@@ -19,44 +26,59 @@ class Pixels(NamedTuple):
     height: int
     width: int
     channels: int
-    pooling: int
-    gated: int  # Whether it has gates,
-    gate_pitch: int  # and how many for a pixel.
+    pooling: int = UNPOOLED
     rectified: int = 0
+    gated: int = 0
+    windows: Windows = Windows()
     twinned: int = 0  # Whether it is the sum of two tensors.
 
 
 @inline
-def fetch(x: Ptr, twin: Ptr, gates: Ptr, source: Pixels, sample: int, top: int, rows: int, column: int) -> None:
-    """Start bringing part of a column into the cache."""
-    shift = int(source.pooling != UNPOOLED)
-    if column & shift:
-        return
-    for row in range(top >> shift, (top + rows + shift) >> shift):
-        pixel = (sample * source.height + row) * source.width + (column >> shift)
-        for c in range(0, source.channels, LINE):
-            prefetch(x, pixel * source.channels + c)
-            if source.twinned:
-                prefetch(twin, pixel * source.channels + c)
-        for c in range(0, source.channels * source.gated, 4 * LINE):
-            prefetch(gates, pixel * source.gate_pitch + c)
+def offset(tensor: Pixels, sample: int, row: int, column: int) -> int:
+    shift = int(tensor.pooling != UNPOOLED)
+    return ((sample * tensor.height + (row >> shift)) * tensor.width + (column >> shift)) * tensor.channels
 
 
 @inline
-def read(x: Ptr, twin: Ptr, gates: Ptr, source: Pixels, sample: int, row: int, column: int, out: Ptr) -> None:
-    """The channels of a pixel as it was before any pooling, or zeros outside the picture."""
-    shift, count = int(source.pooling != UNPOOLED), source.channels
+def _window(tensor: Pixels, sample: int, row: int, column: int) -> int:
+    windows = tensor.windows
+    return ((sample * windows.down + (row >> 1)) * windows.across + (column >> 1)) * windows.pitch
+
+
+@inline
+def fetch(x: Ptr, twin: Ptr, gates: Ptr, count: int, source: Pixels, place: Place, rows: int) -> None:
+    """Start bringing `count` channels into the cache, for some rows from a place down."""
+    sample, top, column = place
+    for row in range(top, top + rows):
+        starts_window = not column & 1 and (row == top or not row & 1)
+        if starts_window or source.pooling == UNPOOLED:
+            pixel = offset(source, sample, row, column)
+            for c in range(pixel, pixel + count, LINE):
+                keep_rolled()
+                prefetch(x, c)
+                if source.twinned:
+                    prefetch(twin, c)
+        if starts_window and source.gated:
+            prefetch(gates, _window(source, sample, row, column))
+
+
+@inline
+def read(x: Ptr, twin: Ptr, gates: Ptr, count: int, source: Pixels, place: Place, out: Ptr) -> None:
+    """`count` channels of a pixel, or zeros outside the picture."""
+    (sample, row, column), shift = place, int(source.pooling != UNPOOLED)
     if not (0 <= row >> shift < source.height and 0 <= column >> shift < source.width):
         for c in range(0, count, lanes(x)):
+            keep_rolled()
             out[c] = zeros(out)
         return
-    pixel = (sample * source.height + (row >> shift)) * source.width + (column >> shift)
-    bit = 1 << 2 * (row & shift) + (column & shift)
+    pixel, window = offset(source, sample, row, column), _window(source, sample, row, column)
+    bit = 1 << 2 * (row & 1) + (column & 1)
     for c in range(0, count, lanes(x)):
-        v = load(x + pixel * count, c, count)
+        keep_rolled()
+        v = load(x + pixel, c, count)
         if source.twinned:
-            v += load(twin + pixel * count, c, count)
-        out[c] = where(gates[pixel * source.gate_pitch + c] & bit > 0, v, 0) if source.gated else v
+            v += load(twin + pixel, c, count)
+        out[c] = where(gates[window + c] & bit > 0, v, 0) if source.gated else v
 
 
 @inline
@@ -71,23 +93,50 @@ def _activate(v: Vec, bit: Vec, target: Pixels) -> tuple[Vec, Vec]:
 
 
 @inline
-def write(sums: Ptr, pitch: int, row_pitch: int, bias: Ptr, count: int, y: Ptr, gates: Ptr, target: Pixels) -> None:
-    """`count` channels of a result, from one pixel's sums or a window's."""
-    one = zeros(gates) + 1
-    for c in range(0, count, lanes(y)):
+def write(
+    sums: Ptr,
+    pitch: int,
+    row_pitch: int,
+    bias: Ptr,
+    count: int,
+    y: Ptr,
+    gates: Ptr,
+    target: Pixels,
+    place: Place,
+    m: int,
+) -> None:
+    """`count` channels of the window at a place, from its sums. The next tile is `m` columns on."""
+    y, gates, one = y + offset(target, *place), gates + _window(target, *place), zeros(gates) + 1
+    right, below = target.channels, target.width * target.channels
+    has_right, has_below = place[2] + 1 < target.width, place[1] + 1 < target.height
+    for c in range(0, count, LINE):
+        keep_rolled()
         if target.pooling == UNPOOLED:
-            v, gate = _activate(sums[c] + bias[c], one, target)
-        elif target.pooling == MAX:
-            upper = _larger(sums[c], one, sums[pitch + c], one << 1)
-            lower = _larger(sums[row_pitch + c], one << 2, sums[row_pitch + pitch + c], one << 3)
-            v, gate = _larger(*upper, *lower)
+            for near in (0, right, below, below + right):
+                prefetch(y, m * right + near + c)
+        else:
+            prefetch(y, m // 2 * right + c)
+    for c in range(0, count, lanes(y)):
+        keep_rolled()
+        s = sums[c], sums[pitch + c], sums[row_pitch + c], sums[row_pitch + pitch + c]
+        if target.pooling == MAX:
+            v, gate = _larger(*_larger(s[0], one, s[1], one << 1), *_larger(s[2], one << 2, s[3], one << 3))
             v, gate = _activate(v + bias[c], gate, target)
         else:
-            v, gate = zeros(y), zeros(gates)
-            for place in range(4):
-                at = place // 2 * row_pitch + place % 2 * pitch + c
-                part, bit = _activate(sums[at] + bias[c], one << place, target)
-                v, gate = v + part * 0.25, gate + bit
+            v, gate = _activate(s[0] + bias[c], one, target)
+            v1, gate1 = _activate(s[1] + bias[c], one << 1, target)
+            v2, gate2 = _activate(s[2] + bias[c], one << 2, target)
+            v3, gate3 = _activate(s[3] + bias[c], one << 3, target)
+            gate += gate1 + gate2 + gate3
+            if target.pooling == AVERAGE:
+                v = (v + v1 + (v2 + v3)) * 0.25
+            else:
+                if has_right:
+                    store(y + right, c, v1, count)
+                if has_below:
+                    store(y + below, c, v2, count)
+                if has_right and has_below:
+                    store(y + (below + right), c, v3, count)
         store(y, c, v, count)
         if target.gated:
             gates[c] = gate

@@ -147,6 +147,16 @@ estimate_rsqrt = _function(1, _estimate_rsqrt)  # 1 / sqrt(v) to 11 bits or more
 
 
 @intrinsic
+def keep_rolled(typing: Any) -> Any:
+    """Stop LLVM from unrolling the loop that calls this: for a few turns that only adds set-up, and spills."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.none(), emit
+
+
+@intrinsic
 def where(typing: Any, mask: Vec, a: Vec, b: Vec) -> Any:
     common = _common([a, b])
     assert common

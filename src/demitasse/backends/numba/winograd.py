@@ -1,7 +1,7 @@
 """Winograd's minimal filtering F(m, 3), for m of 4 or 6: `y = Aᵀ [(G g) ⊙ (Bᵀ d)]` along one axis.
 
-The points are 0, ±1, ±2 and infinity, and ±1/2 too for 6. Each function transforms `count` values of each of its
-`m + 2` operands, which are `pitch` apart.
+The points are 0, ±1, ±2 and infinity, and ±1/2 too for 6. `spread` and `collect` transform `count` values of each of
+their `m + 2` operands, which are `pitch` apart.
 """
 
 import functools
@@ -10,19 +10,35 @@ import math
 import torch
 from torch import Tensor
 
-from demitasse.backends.numba.memory import Ptr, lanes
-from demitasse.backends.numba.vector import fma, inline
+from demitasse.backends.numba.memory import Ptr, lanes, single
+from demitasse.backends.numba.vector import fma, inline, keep_rolled
 
 _POINTS = 0, 1, -1, 2, -2, 0.5, -0.5
 
 
 @functools.cache
 def filter_transform(m: int) -> Tensor:
-    """`G ⊗ G`, from the nine weights of a filter to its `(m + 2)²` factors."""
+    """`G`, in float64."""
     points = _POINTS[: m + 1]
     rows = [[p**i / math.prod(p - q for q in points if q != p) for i in range(3)] for p in points]
-    g = torch.tensor([*rows, [0, 0, 1]], dtype=torch.float64, device="cpu")
-    return torch.kron(g, g).float()
+    return torch.tensor([*rows, [0, 0, 1]], dtype=torch.float64, device="cpu")
+
+
+@inline
+def expand(m: int, g: Ptr, row: int, taps: Ptr, out: Ptr, step: int, count: int) -> None:
+    """One row of `G w Gᵀ`, with its results `step` apart, for `count` vectors of filters, each nine in a row."""
+    n, g = lanes(taps), single(g)
+    a, b, c = g[3 * row], g[3 * row + 1], g[3 * row + 2]
+    for k in range(count):
+        keep_rolled()
+        w, t = taps + 9 * n * k, out + n * k
+        h0 = fma(w[6 * n], c, fma(w[3 * n], b, w[0] * a))
+        h1 = fma(w[7 * n], c, fma(w[4 * n], b, w[n] * a))
+        h2 = fma(w[8 * n], c, fma(w[5 * n], b, w[2 * n] * a))
+        t[0], t[(m + 1) * step] = h0 * g[0], h2
+        for j in range(1, m, 2):
+            even, odd = fma(h2, g[3 * j + 2], h0 * g[3 * j]), g[3 * j + 1]
+            t[j * step], t[(j + 1) * step] = fma(h1, odd, even), fma(-h1, odd, even)
 
 
 @inline
@@ -30,6 +46,7 @@ def spread(m: int, d: Ptr, pitch: int, out: Ptr, step: int, count: int) -> None:
     """`Bᵀ d`, with the results `step` apart."""
     if m == 4:
         for c in range(0, count, lanes(d)):
+            keep_rolled()
             s, t = d + c, out + c
             d1, d2, d3, d4 = s[pitch], s[2 * pitch], s[3 * pitch], s[4 * pitch]
             t[0], t[5 * step] = fma(s[0], 4, fma(d2, -5, d4)), fma(d1, 4, fma(d3, -5, s[5 * pitch]))
@@ -39,6 +56,7 @@ def spread(m: int, d: Ptr, pitch: int, out: Ptr, step: int, count: int) -> None:
             t[3 * step], t[4 * step] = fma(odd, 2, even), fma(odd, -2, even)
         return
     for c in range(0, count, lanes(d)):
+        keep_rolled()
         s, t = d + c, out + c
         d1, d2, d3, d4, d5, d6 = s[pitch], s[2 * pitch], s[3 * pitch], s[4 * pitch], s[5 * pitch], s[6 * pitch]
         t[0], t[7 * step] = fma(d2 - d4, 5.25, d6 - s[0]), fma(d3 - d5, 5.25, s[7 * pitch] - d1)
@@ -55,6 +73,7 @@ def collect(m: int, products: Ptr, pitch: int, out: Ptr, step: int, count: int) 
     """`Aᵀ products`: `m` results, `step` apart."""
     if m == 4:
         for c in range(0, count, lanes(out)):
+            keep_rolled()
             s, t = products + c, out + c
             even1, odd1 = s[pitch] + s[2 * pitch], s[pitch] - s[2 * pitch]
             even2, odd2 = s[3 * pitch] + s[4 * pitch], s[3 * pitch] - s[4 * pitch]
@@ -62,6 +81,7 @@ def collect(m: int, products: Ptr, pitch: int, out: Ptr, step: int, count: int) 
             t[2 * step], t[3 * step] = fma(even2, 4, even1), fma(odd2, 8, odd1) + s[5 * pitch]
         return
     for c in range(0, count, lanes(out)):
+        keep_rolled()
         s, t = products + c, out + c
         even1, odd1 = s[pitch] + s[2 * pitch], s[pitch] - s[2 * pitch]
         even2, odd2 = s[3 * pitch] + s[4 * pitch], s[3 * pitch] - s[4 * pitch]
