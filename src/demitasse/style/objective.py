@@ -31,11 +31,9 @@ class Tile(NamedTuple):
 
 def _squared_distance(a: Tensor, b: Tensor) -> Tensor:
     # The gradient is made contiguous, so channels-last operands are given in the order of their memory.
-    return (
-        F.mse_loss(a.movedim(1, -1), b.movedim(1, -1), reduction="sum")
-        if a.ndim == 4
-        else F.mse_loss(a, b, reduction="sum")
-    )
+    if a.ndim == 4:
+        a, b = a.movedim(1, -1), b.movedim(1, -1)
+    return F.mse_loss(a, b, reduction="sum")
 
 
 def _style_gram(features: Tensor, alpha: Tensor | None, stride: int) -> Tensor:

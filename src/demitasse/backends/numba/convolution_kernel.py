@@ -2,7 +2,7 @@
 
 A *tile* is m×m results, and a *band* is six tiles. A thread transforms a block of bands. Then, for each group of output
 channels, it multiplies the `(m + 2)²` matrices of tiles by input channels, one for each *point*, with the transformed
-filters, and transforms the products back. Channels go in groups of 64, so that all pitches in the scratch are constants.
+filters, and transforms the products back. Channels go in groups of 64, so that the scratch has constant pitches.
 """
 
 from typing import NamedTuple
@@ -149,7 +149,7 @@ def _finish(products: Ptr, bias: Ptr, count: int, y: Ptr, gates: Ptr, place: Pla
     for i in range(0, min(m, (target.height << shift) - top), 2):
         for j in range(0, min(m, (target.width << shift) - left), 2):
             window = sums + (i * ROW + j * GROUP)
-            pixels.write(window, GROUP, ROW, bias, count, y, gates, target, (sample, top + i, left + j), m)
+            pixels.write(window, (ROW, GROUP), bias, count, y, gates, target, (sample, top + i, left + j), m)
 
 
 @inline
@@ -170,6 +170,7 @@ def _transform_block(x: Ptr, twin: Ptr, gates: Ptr, start: int, count: int, band
 def convolve(first: int, last: int, x: Ptr, twin: Ptr, u: Ptr, bias: Ptr, y: Ptr, gates: Ptr, job: Job) -> None:
     all_bands, groups = (job.tiles + ROWS - 1) // ROWS, (job.target.channels + GROUP - 1) // GROUP
     filters = (job.source.channels + GROUP - 1) // GROUP * job.depth * job.width
+    size = filters * (9 if job.expands else (job.m + 2) ** 2)  # Of a group's weights.
     for item in range(first, last):
         block, share = divmod(item, job.shares)
         band = block * all_bands // job.blocks
@@ -184,15 +185,7 @@ def convolve(first: int, last: int, x: Ptr, twin: Ptr, u: Ptr, bias: Ptr, y: Ptr
         for group in own:
             c = group * GROUP
             width = min(GROUP, job.target.channels - c)
-            _multiply(
-                u + group * filters * (9 if job.expands else (job.m + 2) ** 2),
-                bands,
-                width,
-                x + pixel,
-                twin + pixel,
-                run if group == own.stop - 1 else 0,
-                job,
-            )
+            _multiply(u + group * size, bands, width, x + pixel, twin + pixel, run * (group == own.stop - 1), job)
             for i in range(count):
                 products, place = halved(job.products) + _slot(i), _place(start + i, job)
                 _finish(products, halved(bias) + c, width, halved(y) + c, halved(gates) + c, place, job)

@@ -94,16 +94,7 @@ def _activate(v: Vec, bit: Vec, target: Pixels) -> tuple[Vec, Vec]:
 
 @inline
 def write(
-    sums: Ptr,
-    pitch: int,
-    row_pitch: int,
-    bias: Ptr,
-    count: int,
-    y: Ptr,
-    gates: Ptr,
-    target: Pixels,
-    place: Place,
-    m: int,
+    sums: Ptr, pitches: tuple[int, int], bias: Ptr, count: int, y: Ptr, gates: Ptr, target: Pixels, place: Place, m: int
 ) -> None:
     """`count` channels of the window at a place, from its sums. The next tile is `m` columns on."""
     y, gates, one = y + offset(target, *place), gates + _window(target, *place), zeros(gates) + 1
@@ -118,7 +109,7 @@ def write(
             prefetch(y, m // 2 * right + c)
     for c in range(0, count, lanes(y)):
         keep_rolled()
-        s = sums[c], sums[pitch + c], sums[row_pitch + c], sums[row_pitch + pitch + c]
+        s = sums[c], sums[pitches[1] + c], sums[pitches[0] + c], sums[pitches[0] + pitches[1] + c]
         if target.pooling == MAX:
             v, gate = _larger(*_larger(s[0], one, s[1], one << 1), *_larger(s[2], one << 2, s[3], one << 3))
             v, gate = _activate(v + bias[c], gate, target)
