@@ -63,7 +63,7 @@ class VGG:
             self._layers[name] = Filters(weight, bias, Fused(relu=True, pooling="max" if pools else None))
 
     def as_type(self, dtype: torch.dtype) -> "VGG":
-        """The same network, computing in `dtype`."""
+        """The same network, computing in `dtype`, without the weights that this one has packed for its sizes."""
         other = copy.copy(self)
         other.dtype = dtype
         other._layers = {

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from demitasse.ops.distance import squared_distance
 from demitasse.ops.gram import gram
 from demitasse.ops.tv_loss import tv_loss
 from demitasse.options import StyleOptions
@@ -27,13 +28,6 @@ class Tile(NamedTuple):
         if top == left == 0 and bottom >= x.shape[2] and right >= x.shape[3]:
             return x  # Even a whole slice would cost its backward a copy.
         return x[:, :, top:bottom, left:right]
-
-
-def _squared_distance(a: Tensor, b: Tensor) -> Tensor:
-    # The gradient is made contiguous, so channels-last operands are given in the order of their memory.
-    if a.ndim == 4:
-        a, b = a.movedim(1, -1), b.movedim(1, -1)
-    return F.mse_loss(a, b, reduction="sum")
 
 
 def _style_gram(features: Tensor, alpha: Tensor | None, stride: int) -> Tensor:
@@ -85,12 +79,12 @@ class Objective:
             if kind == "style":
                 sums[kind, layer] = gram(part, alpha=scale)
             else:
-                sums[kind, layer] = _squared_distance(part.float(), tile.cut(target, stride)) * scale**2
+                sums[kind, layer] = squared_distance(part, tile.cut(target, stride)) * scale**2
         return sums
 
     def loss(self, sums: Sums) -> Tensor:
         terms = [
-            self._weights[key] * (_squared_distance(total, self._targets[key]) if key[0] == "style" else total)
+            self._weights[key] * (squared_distance(total, self._targets[key]) if key[0] == "style" else total)
             for key, total in sums.items()
         ]
         return torch.stack(terms).sum()

@@ -8,7 +8,7 @@ from demitasse.options import StyleOptions
 _COARSEST = 200  # The least long side that is chosen, in pixels.
 _WINDOW = 10
 # A size is done when the last `_WINDOW` evaluations have lowered the loss by less than this share.
-_FINAL_GAIN, _COARSE_GAIN = 0.02, 0.03
+_FINAL_GAIN, _COARSE_GAIN = 0.03, 0.1
 _USUAL = 80  # Evaluations at one size, as a guess before it starts.
 _MOST = 1000
 

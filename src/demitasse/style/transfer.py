@@ -94,7 +94,7 @@ class Transfer:
         self._backbone = VGG(
             weights.load(options.backbone, options.preprocess), options.preprocess, device, options.backbone
         )
-        self._working = self._backbone.as_type(hardware.choose_type(options, device))
+        self._dtype = hardware.choose_type(options, device)
 
     def _reduced(self, image: Image.Image, reduction: int) -> tuple[Tensor, Tensor | None]:
         size = round(image.width / reduction), round(image.height / reduction)
@@ -114,7 +114,7 @@ class Transfer:
         """Run, yielding after each evaluation."""
         x, work, iterations = None, 0.0, self._options.iterations
         for n, reduction in enumerate(self._reductions):
-            self._objective, content = self._objective_at(reduction, self._working)
+            self._objective, content = self._objective_at(reduction, self._backbone.as_type(self._dtype))
             size, final = (content.shape[3], content.shape[2]), reduction == 1
             later = sum(schedule.evaluations((), r == 1, iterations) / r**2 for r in self._reductions[n + 1 :])
             start = self._start(content) if x is None else _resized(x, size)
@@ -130,7 +130,7 @@ class Transfer:
     def result(self, last: Step) -> Result:
         image = last.image
         objective = (
-            self._objective if self._working.dtype == torch.float32 else self._objective_at(1, self._backbone)[0]
+            self._objective if self._dtype == torch.float32 else self._objective_at(1, self._backbone)[0]
         )
         return Result(image, objective(_tensors(image.convert("RGB"), self._backbone.device)[0]).item(), self._inputs)
 

@@ -79,9 +79,10 @@ def _launch(batch: int, source: Pixels, target: Pixels, padding: tuple[int, int]
     m = min(4, 6, key=products)  # By the shape alone, so that the result does not depend on the number of threads.
     down, across = ceil_div(height, m), ceil_div(width, m)
     bands, cost = ceil_div(batch * down * across, ROWS), products(m) * inputs * max(outputs // 8, 4)
-    expands = inputs * outputs > _KEPT_FILTERS
+    # At that limit, they are not kept either where there are tiles enough for full blocks many times over.
+    expands = inputs * outputs + (bands > 128) > _KEPT_FILTERS
     # A small block stays in the second-level cache, but large weights need more tiles to pay for their trip.
-    most = min(max(math.isqrt(inputs * outputs) // 32, 2), 16)
+    most = 16 if expands else max(math.isqrt(inputs * outputs) // 32, 2)
     blocks, shares = _share_out(bands, ceil_div(outputs, GROUP), most, worker_count(cost))
     block = ceil_div(bands, blocks) * BAND
     sizes = 8 * (GROUP**2 + LINE), 8 * GROUP, 8 * ROW, 6 * ROW, ceil_div(inputs, GROUP) * block, block
