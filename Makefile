@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench gpu-check
+.PHONY: demo test bench bench-style gpu-check schema
 
 demo: .venv/installed
 	mkdir -p out
@@ -15,9 +15,15 @@ test: .venv/installed-test
 	$(BIN)/lint-imports
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-bench: .venv/installed-bench
+bench: .venv/installed-bench bench-style
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.opencl
+
+bench-style: .venv-style/installed
+	.venv-style/bin/python -m benchmarks.style $(ARGS)
+
+schema: .venv/installed-test
+	$(BIN)/python -m grpc_tools.protoc -Isrc --descriptor_set_out=src/demitasse/net/caffe.binpb demitasse/net/caffe.proto
 
 # Uses the PyTorch, Triton and pytest that $(PYTHON) already has.
 gpu-check:
@@ -26,6 +32,12 @@ gpu-check:
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+# neural-style needs torchvision, which does not import beside the pinned PyTorch.
+.venv-style/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-style
+	.venv-style/bin/pip install -q torch==2.14.1 torchvision==0.29.1 neural-style==0.5.7 matplotlib -e .
 	touch $@
 
 .venv/installed-%: .venv/installed

@@ -11,7 +11,7 @@ import torch
 import demitasse as dt
 from tests.oracle import CPU_BACKENDS, forward_and_backward
 
-RECORDED = sorted(path.parent for path in (Path(__file__).parent / "data/caffe").glob("*/case.json"))
+RECORDED = sorted(path.parent for path in (Path(__file__).parent / "data/caffe").glob("[lm][rv]n_*/case.json"))
 X = np.random.default_rng(0).normal(size=(2, 5, 4, 6))
 
 

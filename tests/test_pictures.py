@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
+from demitasse.pictures import open_picture
 from demitasse.style import saving
-from demitasse.style.pictures import open_picture
 
 RGB = np.random.default_rng(0).integers(0, 256, (20, 32, 3), np.uint8)
 

@@ -9,39 +9,52 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Layer": "net.layers.base",
     "accelerate": "nn",
     "data_normalize": "ops.data_normalize",
     "empty_cache": "backends.pool",
     "gram": "ops.gram",
+    "install": "standins",
+    "load": "net.module",
     "lrn": "ops.lrn",
     "mvn": "ops.mvn",
+    "register_layer": "net.layers.base",
     "stylize": "style.transfer",
     "tv_loss": "ops.tv_loss",
     "use_backend": "backends",
 }
 __all__ = [
+    "Layer",
     "accelerate",
+    "caffe",
     "data_normalize",
+    "dnn",
     "empty_cache",
     "gram",
+    "install",
+    "load",
     "lrn",
     "mvn",
     "nn",
+    "register_layer",
     "stylize",
     "tv_loss",
     "use_backend",
 ]
 
 if TYPE_CHECKING:
-    from demitasse import nn
+    from demitasse import caffe, dnn, nn
     from demitasse.backends import use_backend
     from demitasse.backends.pool import empty_cache
+    from demitasse.net.layers.base import Layer, register_layer
+    from demitasse.net.module import load
     from demitasse.nn import accelerate
     from demitasse.ops.data_normalize import data_normalize
     from demitasse.ops.gram import gram
     from demitasse.ops.lrn import lrn
     from demitasse.ops.mvn import mvn
     from demitasse.ops.tv_loss import tv_loss
+    from demitasse.standins import install
     from demitasse.style.transfer import stylize
 else:
 

@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 import demitasse
-from demitasse.cli import info, stylize
+from demitasse.cli import convert, info, inspect, run, stylize, time
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(stylize.stylize)
-app.command()(info.info)
+for _command in (stylize.stylize, run.run, inspect.inspect, convert.convert, time.time, info.info):
+    app.command()(_command)
 
 
 @app.callback(invoke_without_command=True)

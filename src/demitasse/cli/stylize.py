@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from demitasse.files import check_output
 from demitasse.options import StyleOptions
 
 if TYPE_CHECKING:
@@ -76,11 +77,12 @@ def stylize(
     **options: Any,
 ) -> None:
     """Paint a photograph in the style of a painting. Ctrl-C saves the best picture so far."""
-    from demitasse.style import pictures, saving
+    from demitasse import pictures
+    from demitasse.style import saving
 
     inputs = pictures.files_of(content, style, StyleOptions(**options).backbone)
     wanted = output or Path(f"{content.stem[:30]}_{style.stem[:30]}.png")
-    saving.check_output(output or saving.free_name(wanted), inputs)
+    check_output(output or saving.free_name(wanted), saving.FORMATS, inputs)
     last = result = None
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 import psutil
 import torch
 
+from demitasse.devices import usable_device
 from demitasse.options import StyleOptions
 from demitasse.style.optimiser import HISTORY
 
@@ -17,13 +18,7 @@ _BYTES_A_STYLE_PIXEL = 1200
 def choose_device(options: StyleOptions) -> torch.device:
     if options.device is None:
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    try:
-        device = torch.device(options.device)
-        torch.zeros(1, device=device).item()
-    except Exception as error:  # Each kind of missing device has its own kind of error.
-        reason = str(error).partition("\n")[0]
-        raise ValueError(f"device {str(options.device)!r} cannot be used: {reason}") from None
-    return device
+    return usable_device(options.device)
 
 
 def choose_type(options: StyleOptions, device: torch.device) -> torch.dtype:

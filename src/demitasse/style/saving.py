@@ -9,7 +9,7 @@ from typing import Any
 
 from PIL import Image
 
-from demitasse.files import replacing
+from demitasse.files import check_output, replacing
 
 _JPEG = "JPEG", {"quality": 95, "subsampling": 0}
 _TIFF = "TIFF", {"compression": "tiff_deflate"}
@@ -23,23 +23,8 @@ FORMATS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def check_output(path: Path, inputs: Iterable[Path]) -> None:
-    """Raise unless a picture can be saved at `path` without replacing one of `inputs`."""
-    name, folder = f"the output {str(path)!r}", path.resolve().parent
-    if path.is_dir():
-        raise IsADirectoryError(f"{name} is a folder: give a file name")
-    if path.suffix.lower() not in FORMATS:
-        raise ValueError(f"{name} must end in one of {', '.join(FORMATS)}")
-    if not folder.is_dir():
-        raise FileNotFoundError(f"{name} is in a folder that does not exist")
-    if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
-        raise PermissionError(f"{name} cannot be written: permission denied")
-    if path.exists() and any(file.exists() and path.samefile(file) for file in inputs):
-        raise ValueError(f"{name} is one of the inputs: choose another name")
-
-
 def save(image: Image.Image, path: Path, inputs: Iterable[Path]) -> None:
-    check_output(path, inputs)
+    check_output(path, FORMATS, inputs)
     kind, settings = FORMATS[path.suffix.lower()]
     if kind == "JPEG" and image.mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")

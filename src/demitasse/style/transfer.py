@@ -14,13 +14,14 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from demitasse import pictures
 from demitasse.backends import pool
 from demitasse.options import StyleOptions
-from demitasse.style import hardware, pictures, saving, schedule, weights
+from demitasse.pictures import Source
+from demitasse.style import hardware, saving, schedule, weights
 from demitasse.style.backbone import VGG
 from demitasse.style.objective import Objective
 from demitasse.style.optimiser import State, minimise
-from demitasse.style.pictures import Source
 
 
 @dataclass(frozen=True)
@@ -129,9 +130,7 @@ class Transfer:
 
     def result(self, last: Step) -> Result:
         image = last.image
-        objective = (
-            self._objective if self._dtype == torch.float32 else self._objective_at(1, self._backbone)[0]
-        )
+        objective = self._objective if self._dtype == torch.float32 else self._objective_at(1, self._backbone)[0]
         return Result(image, objective(_tensors(image.convert("RGB"), self._backbone.device)[0]).item(), self._inputs)
 
 

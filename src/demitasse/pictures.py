@@ -28,8 +28,10 @@ def files_of(*sources: Source) -> tuple[Path, ...]:
     return tuple(file.absolute() for file in map(_file_of, sources) if file)
 
 
-def _fitted(size: tuple[int, int], long_side: int) -> tuple[int, int]:
-    """`size` scaled to a long side."""
+def _fitted(size: tuple[int, int], long_side: int | None) -> tuple[int, int]:
+    """`size` scaled to a long side, if one is given."""
+    if long_side is None:
+        return size
     width, height = (max(round(side * long_side / max(size)), 1) for side in size)
     return width, height
 
@@ -45,12 +47,12 @@ def _own_pixel_limit() -> Iterator[None]:
             Image.MAX_IMAGE_PIXELS = previous
 
 
-def _decode(path: Path, long_side: int, name: str) -> tuple[Image.Image, tuple[int, int]]:
+def _decode(path: Path, long_side: int | None, name: str) -> tuple[Image.Image, tuple[int, int]]:
     """The picture, perhaps reduced, and its full size."""
     try:
         with _own_pixel_limit(), Image.open(path) as image:
             size = image.size
-            image.draft(None, _fitted(size, 2 * long_side))
+            image.draft(None, _fitted(size, long_side and 2 * long_side))
             most = MOST_PIXELS if image.size != size else MOST_DECODED_PIXELS
             if size[0] * size[1] <= most:
                 ImageOps.exif_transpose(image, in_place=True)
@@ -117,8 +119,8 @@ def describe(source: Source, role: str) -> str:
     return f"the {role} picture {str(file)!r}" if file else f"the {role} picture"
 
 
-def open_picture(source: Source, long_side: int, role: str) -> Image.Image:
-    """An RGB picture with the given long side, or an RGBA one if any of it is transparent."""
+def open_picture(source: Source, long_side: int | None, role: str) -> Image.Image:
+    """An RGB picture with the given long side or else its own, or an RGBA one if any of it is transparent."""
     name = describe(source, role)
     if isinstance(source, str | os.PathLike):
         image, full = _decode(Path(source), long_side, name)

@@ -1,0 +1,92 @@
+"""`demitasse run`."""
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from demitasse.cli import models
+from demitasse.files import check_output, replacing
+
+
+def _save_arrays(path: Path, runs: Sequence[Mapping[str, Any]]) -> None:
+    """As `np.savez` would, if a blob could not have the name of one of its arguments."""
+    import numpy as np
+
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for number, arrays in enumerate(runs):
+            for name, array in arrays.items():
+                with archive.open(f"{number}/" * (len(runs) > 1) + f"{name}.npy", "w", force_zip64=True) as entry:
+                    np.save(entry, array)
+
+
+def run(
+    prototxt: models.Prototxt,
+    weights: models.Weights = None,
+    *,
+    inputs: Annotated[
+        list[Path],
+        typer.Option(
+            "--input", "-i", help="A picture or a .npy file. Repeat it for more inputs of the net, or more runs."
+        ),
+    ],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A .npz file for the blobs, or a picture to draw the boxes in."),
+    ] = None,
+    mean: Annotated[
+        str, typer.Option(help="Numbers in the net's order of channels, or a .binaryproto or .npy file.")
+    ] = "0",
+    scale: Annotated[float, typer.Option(help="The input is (values from 0 to 255 - mean) * scale.")] = 1.0,
+    order: Annotated[
+        Literal["bgr", "rgb"], typer.Option(case_sensitive=False, help="Of a picture's channels.")
+    ] = "bgr",
+    size: Annotated[str | None, typer.Option(help="Such as 300x200, or full. By default, the prototxt's.")] = None,
+    blobs: Annotated[list[str] | None, typer.Option("--blob", help="A blob to give in place of the outputs.")] = None,
+    top: Annotated[int, typer.Option(min=0, help="How many classes to list.")] = 5,
+    threshold: Annotated[float, typer.Option(help="The least score of a box that is listed or drawn.")] = 0.5,
+    labels: Annotated[Path | None, typer.Option(help="A text file with a class's name on each line.")] = None,
+    device: Annotated[str, typer.Option(help="A PyTorch device, such as cuda.")] = "cpu",
+) -> None:
+    """Run a Caffe model on pictures or arrays, and list the best classes or the boxes."""
+    import torch
+
+    from demitasse.cli import feeding, showing
+    from demitasse.devices import usable_device
+    from demitasse.net.layers.detection import detection_blobs
+    from demitasse.style import saving
+
+    if output:
+        check_output(output, [".npz", *saving.FORMATS], [*inputs, prototxt, weights or prototxt])
+    preparation = feeding.Preparation(feeding.read_mean(mean), scale, order, size)
+    names = labels.read_text("utf-8-sig", "replace").splitlines() if labels else []
+    net = models.load(prototxt, weights, needs_weights=True).to(usable_device(device))
+    detectors = detection_blobs(net.modules())
+    count, draws = len(net.inputs), output and output.suffix.lower() != ".npz"
+    if not count or len(inputs) % count:
+        raise ValueError(f"each run needs an --input for each of {list(net.inputs)}, but {len(inputs)} are given")
+    if draws and not (
+        len(inputs) == count and inputs[0].suffix.lower() != ".npy" and detectors & {*(blobs or net.outputs)}
+    ):
+        raise ValueError("boxes are drawn for one picture and a net with DetectionOutput: give a .npz file as --output")
+    runs = []
+    for start in range(0, len(inputs), count):
+        paths, shapes = inputs[start : start + count], list(net.inputs.values())
+        x, image = preparation.read(paths[0], shapes[0])
+        others = map(preparation.read_other, paths[1:], shapes[1:])
+        with torch.no_grad():
+            results = {name: y.numpy(force=True) for name, y in net(x, *others, outputs=blobs or None).items()}
+        print(typer.format_filename(paths[0]))
+        for name, y in results.items():
+            if name not in detectors:
+                showing.print_blob(name, y, top, names)
+                continue
+            showing.print_boxes(name, rows := showing.boxes(y, threshold, image), names)
+            if image and draws:
+                showing.draw_boxes(image, rows, names)
+        runs += [results] * bool(output)
+    if output:
+        saving.save(image, output, inputs) if image and draws else _save_arrays(output, runs)
+        print(f"Saved {typer.format_filename(output)}")

@@ -1,0 +1,13 @@
+"""A device that a user names."""
+
+import torch
+
+
+def usable_device(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).item()
+    except Exception as error:  # Each kind of missing device has its own kind of error.
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"device {str(name)!r} cannot be used: {reason}") from None
+    return device

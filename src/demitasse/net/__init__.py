@@ -1,0 +1,1 @@
+"""Caffe models: reading their files, their layers, and running them."""

@@ -1,0 +1,113 @@
+"""Runs the layers that lead from some values to others."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import psutil
+import torch
+from torch import Tensor
+
+from demitasse.net import parameters
+from demitasse.net.graph import Graph, Node
+from demitasse.net.layers.base import Layer, as_tuple, blaming, count, named, require
+from demitasse.net.layers.inputs import Input
+from demitasse.net.limits import Shape, check_blob
+
+Watch = Callable[[Node, list[Tensor]], Any]  # Calls a node's layer on its bottoms.
+_KEPT = 256
+_UNCHECKED_BYTES = 1 << 28
+
+
+class Step(NamedTuple):
+    node: Node
+    frees: tuple[int, ...]  # The values that nothing needs after it.
+
+
+def _remembered(cache: dict[Any, Any], key: Any, make: Callable[[], Any]) -> Any:
+    found = cache.get(key)
+    if found is None:
+        if len(cache) >= _KEPT:
+            cache.clear()
+        found = cache[key] = make()
+    return found
+
+
+class Executor:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._plans: dict[Any, list[Step]] = {}
+        self._checked: dict[Any, dict[int, Shape]] = {}
+
+    def _make_plan(self, given: Collection[int], keep: Collection[int]) -> list[Step]:
+        steps, needed = [], set(keep)
+        for node in reversed(self.graph.nodes):
+            if wanted := [value for value in node.outputs if value in needed and value not in given]:
+                require(not isinstance(node.layer, Input), f"the input {self.graph.names[wanted[0]]!r} is missing")
+                steps.append(Step(node, tuple({*node.inputs, *node.outputs} - needed)))
+                needed.update(node.inputs)
+        return steps[::-1]
+
+    def plan(self, given: tuple[int, ...], keep: tuple[int, ...]) -> list[Step]:
+        return _remembered(self._plans, (given, keep), lambda: self._make_plan(given, keep))
+
+    def shapes(self, given: Mapping[int, Shape], keep: tuple[int, ...]) -> dict[int, Shape]:
+        """The shapes of all values on the way. It checks them, and gives weights that have none yet their values."""
+        shapes, fitting = dict(given), parameters.Fitting()
+        for value, shape in given.items():
+            check_blob(f"the input {self.graph.names[value]!r}", shape)
+        for node, _ in self.plan(tuple(given), keep):
+            layer, bottoms = node.layer, [shapes[value] for value in node.inputs]
+            with blaming(layer.layer_name, layer.layer_type):
+                fitting.add(layer, bottoms)
+            if type(layer).shapes is Layer.shapes:  # It finds them by running.
+                fitting.finish()
+            with blaming(layer.layer_name, layer.layer_type):
+                tops = [tuple(shape) for shape in layer.shapes(*bottoms)]
+                require(len(tops) == len(node.outputs), f"it gives {len(tops)} results for {len(node.outputs)} tops")
+                for shape in tops:
+                    check_blob("its top", shape)
+            shapes.update(zip(node.outputs, tops, strict=True))
+        fitting.finish()
+        return shapes
+
+    def _check(self, values: Mapping[int, Tensor], keep: tuple[int, ...]) -> dict[int, Shape]:
+        """Refuse what does not fit the net, or would have the system kill the process."""
+        shapes = self.shapes({value: tuple(x.shape) for value, x in values.items()}, keep)
+        sizes, live, peak = {}, 0, 0
+        for node, frees in self.plan(tuple(values), keep):
+            sizes.update({value: 0 if node.is_automatic else 4 * count(shapes[value]) for value in node.outputs})
+            live += sum(sizes[value] for value in node.outputs)
+            peak = max(peak, live)
+            live -= sum(sizes.get(value, 0) for value in frees)
+        if peak > _UNCHECKED_BYTES and all(x.is_cpu for x in values.values()):
+            free = psutil.virtual_memory().available
+            require(
+                2 * peak < free,
+                f"this input needs about {peak / 5e8:.1f} GB of memory, but {free / 1e9:.1f} GB is free",
+            )
+        return shapes
+
+    def checked_shapes(self, given: Mapping[int, Tensor], keep: tuple[int, ...]) -> dict[int, Shape]:
+        key = tuple(given), keep, *(x.shape for x in given.values())
+        return _remembered(self._checked, key, lambda: self._check(given, keep))
+
+    def run(self, given: Mapping[int, Tensor], keep: Sequence[int], watch: Watch | None = None) -> list[Tensor]:
+        """The values `keep`, from only the layers that they need."""
+        values, keep = dict(given), tuple(keep)
+        if torch.compiler.is_compiling():
+            steps = self._make_plan(values, keep)
+        else:
+            steps = self.plan(tuple(values), keep)
+            self.checked_shapes(values, keep)
+        for node, frees in steps:
+            bottoms = [values[value] for value in node.inputs]
+            for place in node.detached:
+                bottoms[place] = bottoms[place].detach()
+            try:
+                tops = watch(node, bottoms) if watch else node.layer(*bottoms)
+            except (ValueError, RuntimeError, IndexError, OverflowError) as error:
+                raise named(error, node.layer.layer_name, node.layer.layer_type) from error
+            values.update(zip(node.outputs, as_tuple(tops), strict=True))
+            for value in frees:
+                del values[value]
+        return [values[value] for value in keep]

@@ -1,0 +1,22 @@
+"""The types of layer, by family. Importing a family registers its types."""
+
+from demitasse.net.layers import (
+    activations,
+    arithmetic,
+    detection,
+    inputs,
+    linear,
+    losses,
+    normalisation,
+    own,
+    pooling,
+    recurrent,
+    resampling,
+    selection,
+    shaping,
+)
+
+FAMILIES = (
+    *(inputs, linear, pooling, activations, normalisation, own, arithmetic, shaping, selection, resampling),
+    *(detection, recurrent, losses),
+)

@@ -1,0 +1,146 @@
+"""SSD's boxes"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from demitasse.net.layers.base import Layer, built_in, count, require, require_axes
+from demitasse.net.layers.selection import largest
+from demitasse.net.limits import Shape, show
+from demitasse.ops.suppress import suppress
+
+
+@built_in("PriorBox")
+class PriorBox(Layer):
+    section, bottoms, tops = "prior_box_param", (2, 2), (1, 1)
+
+    def _size(self, size: float) -> float:
+        return math.trunc(size)  # As in SSD's own code, which the models were trained with.
+
+    def setup(self) -> None:
+        p, ratios = self.p, [1.0]
+        numbers = p.min_size + p.max_size + p.aspect_ratio + p.variance
+        require(p.min_size and all(0 < v < math.inf for v in numbers), "it needs min_size, and positive numbers")
+        require(len(p.max_size) in (0, len(p.min_size)), "it needs a max_size for each min_size, or none")
+        require(len(p.variance) in (0, 1, 4), f"it needs 1 or 4 of variance, but has {len(p.variance)}")
+        require(len(p.min_size) * len(p.aspect_ratio) <= 1000, "it is past the limit of 1,000 boxes at a place")
+        for ratio in p.aspect_ratio:
+            if all(abs(ratio - known) >= 1e-6 for known in ratios):
+                ratios += [ratio, 1 / ratio][: 1 + p.flip]
+        self._boxes: list[tuple[float, float]] = []  # Widths and heights.
+        for index, size in enumerate(map(self._size, p.min_size)):
+            squares = [size, *(math.sqrt(size * self._size(most)) for most in p.max_size[index : index + 1])]
+            self._boxes += [(side, side) for side in squares] + [(size * r**0.5, size / r**0.5) for r in ratios[1:]]
+        self._latest: tuple[object, Tensor] | None = None
+
+    def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
+        for shape in bottoms:
+            require_axes(shape, 4, 4)
+            require(min(shape[2:]), f"its bottom of {show(shape)} is empty")
+        return [(1, 2, 4 * count(bottoms[0][2:]) * len(self._boxes))]
+
+    def _along(self, cells: int, pixels: int, step: float, axis: int, device: torch.device) -> Tensor:
+        """The near and far edges of the boxes along one axis, as `(cells, boxes, 2)`."""
+        places = torch.arange(cells, device=device, dtype=torch.float32)[:, None, None] + self.p.offset
+        halves = torch.tensor(
+            [(-box[axis] / 2, box[axis] / 2) for box in self._boxes], dtype=torch.float32, device=device
+        )
+        return ((places * step if step else places * pixels / cells) + halves) / pixels
+
+    def _priors(self, features: Tensor, image: Tensor) -> Tensor:
+        p, device = self.p, features.device
+        xs = self._along(features.shape[3], p.img_w or p.img_size or image.shape[3], p.step_w or p.step, 0, device)
+        ys = self._along(features.shape[2], p.img_h or p.img_size or image.shape[2], p.step_h or p.step, 1, device)
+        corners = torch.stack(torch.broadcast_tensors(xs[None], ys[:, None]), -1).reshape(-1, 4)
+        variances = corners.new_tensor(p.variance or (0.1,)).expand_as(corners)
+        return torch.stack([corners.clamp(0, 1) if p.clip else corners, variances]).reshape(1, 2, -1)
+
+    def forward(self, features: Tensor, image: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return self._priors(features, image).to(features.dtype)
+        key, latest = (features.shape[2:], image.shape[2:], features.device), self._latest
+        if latest is None or latest[0] != key:
+            self._latest = latest = key, self._priors(features, image)
+        return latest[1].to(features.dtype, copy=True)
+
+
+@built_in("DetectionOutput")
+class DetectionOutput(Layer):
+    """Rows of image, label, score and box. The shape that is reported is that of one row an image."""
+
+    section, bottoms, tops, varies = "detection_output_param", (3, 4), (1, 1), True
+
+    def setup(self) -> None:
+        nms = self.p.nms_param
+        require(self.p.num_classes, "it needs num_classes")
+        require(nms.nms_threshold >= 0 and 0 < nms.eta <= 1, "nms_threshold must not be negative, and eta is in (0, 1]")
+
+    def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
+        (offsets, scores, priors), classes = bottoms[:3], self.p.num_classes
+        require(len(priors) >= 3 and priors[:2] == (1, 2), f"its priors must be 1×2×N, but are {show(priors)}")
+        boxes, sets = count(priors) // 8, 1 if self.p.share_location else classes
+        fits = boxes and offsets and offsets[:1] == scores[:1] and count(priors) % 8 == 0
+        require(
+            fits and (count(offsets[1:]), count(scores[1:])) == (4 * boxes * sets, boxes * classes),
+            f"{boxes} priors and {classes} classes do not fit offsets of {show(offsets)} and scores of {show(scores)}",
+        )
+        return [(1, 1, offsets[0], 7)]
+
+    def _decoded(self, offsets: Tensor, priors: Tensor, variances: Tensor) -> Tensor:
+        offsets = offsets if self.p.variance_encoded_in_target else offsets * variances
+        sides = priors[..., 2:] - priors[..., :2]
+        if self.p.code_type == "CENTER_SIZE":
+            centres = (priors[..., :2] + priors[..., 2:]) / 2 + offsets[..., :2] * sides
+            halves = offsets[..., 2:].exp() * sides / 2
+            boxes = torch.cat([centres - halves, centres + halves], -1)
+        else:
+            boxes = priors + (offsets if self.p.code_type == "CORNER" else offsets * torch.cat([sides, sides], -1))
+        return boxes.clamp(0, 1) if self.p.clip else boxes
+
+    def _candidates(self, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """The best of `(images, classes, priors)`, in order, and their priors. Those that do not count are -inf."""
+        p, labels = self.p, torch.arange(scores.shape[1], device=scores.device)[:, None]
+        least = p.confidence_threshold if "confidence_threshold" in p.given else -math.inf
+        counts = (scores > least) & (labels != p.background_label_id)
+        scores, most = scores.masked_fill(~counts, -math.inf), scores.shape[2]
+        if "top_k" in p.nms_param.given and p.nms_param.top_k >= 0:
+            most = torch.sym_min(most, p.nms_param.top_k)
+        if torch.compiler.is_exporting():
+            return largest(scores, most, 2)
+        # Only the best are sorted.
+        best = (
+            scores.topk(min(most, max(counts.sum(2).flatten().tolist(), default=0)), sorted=False).indices.sort().values
+        )
+        values, order = largest(scores.gather(2, best), best.shape[2], 2)
+        return values, best.gather(2, order)
+
+    def _detections(self, offsets: Tensor, scores: Tensor, priors: Tensor) -> tuple[Tensor, Tensor]:
+        """`(images, candidates, 7)`, by label and score, and which are kept."""
+        p, images, (priors, variances) = self.p, scores.shape[0], priors.reshape(2, -1, 4)
+        scores, at = self._candidates(scores.reshape(images, priors.shape[0], p.num_classes).transpose(1, 2))
+        sets = offsets.reshape(images, priors.shape[0], 1 if p.share_location else p.num_classes, 4).transpose(1, 2)
+        offsets = sets.expand(-1, p.num_classes, -1, -1).gather(2, at[..., None].expand(-1, -1, -1, 4))
+        boxes = self._decoded(offsets, priors[at], variances[at])
+        kept = suppress(boxes, scores > -math.inf, p.nms_param.nms_threshold, p.nms_param.eta).flatten(1)
+        if p.keep_top_k >= 0:
+            ranked = scores.flatten(1).masked_fill(~kept, -math.inf)
+            best = largest(ranked, torch.sym_min(p.keep_top_k, ranked.shape[1]), 1)[1]
+            kept = kept & (torch.zeros_like(ranked).scatter(1, best, 1) > 0)
+        image, label = (torch.arange(n, device=scores.device, dtype=scores.dtype) for n in scores.shape[:2])
+        columns = torch.stack(torch.broadcast_tensors(image[:, None, None], label[:, None], scores), -1)
+        return torch.cat([columns, boxes], -1).flatten(1, 2), kept
+
+    def _arranged(self, rows: Tensor, kept: Tensor) -> Tensor:
+        images = torch.arange(rows.shape[0], device=rows.device, dtype=rows.dtype)[:, None]
+        nothing, is_needed = torch.cat([images, images.new_full((rows.shape[0], 6), -1)], 1), kept.sum() == 0
+        wanted = torch.cat([kept.flatten(), is_needed.expand(rows.shape[0])])
+        return torch.cat([rows.flatten(0, 1), nothing]).index_select(0, wanted.nonzero()[:, 0])
+
+    def forward(self, *bottoms: Tensor) -> Tensor:
+        return self._arranged(*self._detections(*(x.detach().float() for x in bottoms[:3])))[None, None]
+
+
+def detection_blobs(layers: Iterable[object]) -> set[str]:
+    return {layer.top_names[0] for layer in layers if isinstance(layer, DetectionOutput)}

@@ -1,0 +1,159 @@
+"""A Caffe net as a PyTorch module."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+
+from demitasse.net import definition, limits, parameters, sources, weights
+from demitasse.net.definition import Definition
+from demitasse.net.executor import Executor
+from demitasse.net.graph import Graph, Kinds, make_layers
+from demitasse.net.layers.base import blaming
+from demitasse.net.layers.inputs import Input
+from demitasse.net.limits import Shape
+from demitasse.net.sources import Source
+from demitasse.net.weights import Stored
+from demitasse.ops import _arguments as check
+
+
+def _listed(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(map(repr, names[:most])) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+class Net(torch.nn.Module):
+    """What `load` gives. Call it with its inputs, in order or by name, for a dict of its outputs.
+
+    `inputs` maps each input's name to the shape in the prototxt, if there is one; `outputs` lists the outputs' names,
+    and `blobs` all names. `layers` holds the layers by name, with `_` for `.` and added to a name that is taken.
+    """
+
+    def __init__(self, net: Definition, stored: Sequence[Stored], source: str, kinds: Kinds) -> None:
+        super().__init__()
+        self.name, self.training = net.name, net.is_training
+        layers = make_layers(net.entries, net.is_training, kinds)
+        self.graph = Graph(layers, net.entries)
+        self.executor, self.layers = Executor(self.graph), torch.nn.ModuleDict()
+        self.register_buffer("_like", torch.empty(0, dtype=torch.float32), persistent=False)
+        self.inputs: dict[str, Shape | None] = {}
+        self.input_values: dict[str, int] = {}
+        for node in (node for node in self.graph.nodes if not node.is_automatic):
+            layer, key = node.layer, node.layer.layer_name.replace(".", "_")
+            while not key or hasattr(self.layers, key):
+                key += "_"
+            self.layers[key] = layer
+            if isinstance(layer, Input):
+                with blaming(layer.layer_name, layer.layer_type):
+                    self.inputs.update(zip(layer.top_names, layer.usual_shapes(), strict=True))
+                self.input_values.update(zip(layer.top_names, node.outputs, strict=True))
+        self.outputs, self.blobs = list(self.graph.outputs), list(self.graph.blobs)
+        self.loss_weights = {self.graph.names[value]: weight for value, weight in self.graph.loss_weights.items()}
+        written = [
+            Stored(entry.message.name, list(map(weights.to_array, entry.message.blobs))) for entry in net.entries
+        ]
+        pairs = parameters.pair(layers, [*stored, *(entry for entry in written if entry.blobs)])
+        for layer, entry in pairs:
+            layer.expect(len(entry.blobs))
+        parameters.share(layers, net.entries)
+        parameters.load(pairs, source or net.source)
+
+    def lacking_weights(self) -> list[str]:
+        """The layers whose weights have been neither loaded nor filled."""
+        layers = (node.layer for node in self.graph.nodes)
+        return [layer.layer_name for layer in layers if any(map(is_lazy, parameters.own_tensors(layer)))]
+
+    def shapes(self, *inputs: Shape, **named: Shape) -> dict[str, Shape]:
+        """The shape of each blob, for inputs of the given shapes, or else of those in the prototxt."""
+        known = {name: shape for name, shape in self.inputs.items() if shape is not None} | self._by_name(inputs, named)
+        given = {self.input_values[name]: tuple(shape) for name, shape in known.items()}
+        found = self.executor.shapes(given, tuple(range(len(self.graph.names))))
+        return {name: found[value] for name, value in self.graph.blobs.items()}
+
+    def _by_name(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+        given = dict(zip(self.inputs, inputs, strict=False))
+        if len(given) < len(inputs) or not named.keys() <= self.inputs.keys() - given.keys():
+            got = ", ".join([f"{len(inputs)} by position"] * bool(inputs) + list(map(repr, named)))
+            raise TypeError(f"the net's inputs are {_listed(list(self.inputs)) or 'none'}, but it got {got}")
+        return given | dict(named)
+
+    def as_input(self, name: str, x: Any) -> Tensor:
+        """A tensor or an array, on the net's device and of its type."""
+        return check.tensor(f"the input {name!r}", x, 0).to(self._buffers["_like"])
+
+    def forward(self, /, *inputs: Any, outputs: str | Sequence[str] | None = None, **named: Any) -> dict[str, Tensor]:
+        """`outputs` names any blobs to give in place of the net's outputs. Only the layers that they need are run."""
+        names = self.outputs if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
+        if unknown := [name for name in names if name not in self.graph.blobs]:
+            raise ValueError(f"the net has no blob {_listed(unknown)}; its `blobs` lists those that it has")
+        given = {self.input_values[name]: self.as_input(name, x) for name, x in self._by_name(inputs, named).items()}
+        return dict(zip(names, self.executor.run(given, [self.graph.blobs[name] for name in names]), strict=True))
+
+    def loss(self, outputs: Mapping[str, Tensor]) -> Tensor:
+        """What Caffe would minimise, from the result of a call: the outputs, summed by their `loss_weights`."""
+        if not self.loss_weights:
+            raise ValueError("the net has no loss layer, and no top with a loss_weight")
+        return torch.stack([weight * outputs[name].sum() for name, weight in self.loss_weights.items()]).sum()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the weights as a `.caffemodel`."""
+        weights.write(Path(path), parameters.stored([node.layer for node in self.graph.nodes if not node.is_automatic]))
+
+
+def missing_weights(names: Sequence[str], source: str) -> str:
+    return f"{source} has no weights for the layer{'s' * (len(names) > 1)} {_listed(names)}"
+
+
+@contextmanager
+def _reading(net: Definition) -> Iterator[None]:
+    try:
+        with torch.inference_mode(False), torch.device("cpu"):
+            yield
+    except ValueError as error:
+        raise ValueError(f"{net.source}: {error}") from error.__cause__
+
+
+def assemble(net: Definition, stored: Sequence[Stored], source: str, kinds: Kinds | None = None) -> Net:
+    """The net, with nothing filled or checked against the inputs' shapes yet."""
+    with _reading(net):
+        return Net(net, stored, source, kinds or {})
+
+
+def build(net: Definition, caffemodel: Source | None) -> tuple[Net, str]:
+    """The net, with its weights filled if the prototxt has the inputs' shapes; and a complaint of missing ones."""
+    source = "" if caffemodel is None else sources.describe(caffemodel, "weights")
+    module = assemble(net, [] if caffemodel is None else weights.read(caffemodel), source)
+    lacking = module.lacking_weights() if source else []
+    with _reading(net):
+        for name, shape in module.inputs.items():
+            limits.check_blob(f"the input {name!r}", shape or ())
+        if None not in module.inputs.values():
+            module.shapes()
+    return module, missing_weights(lacking, source) if lacking else ""
+
+
+def load(
+    prototxt: Source,
+    caffemodel: Source | None = None,
+    phase: str = "test",
+    stages: Sequence[str] = (),
+    level: int = 0,
+    strict: bool = True,
+) -> Net:
+    """A Caffe model as a `torch.nn.Module`. The files are paths, or their contents as bytes.
+
+    `phase`, `stages` and `level` choose among the layers, and `phase` sets the module's mode. Without `caffemodel` the
+    weights come from the fillers; with it, a layer that it lacks is an error unless `strict=False`.
+
+    >>> net = dt.load(b'input: "x" layer { name: "twice" type: "Power" bottom: "x" top: "y" power_param { scale: 2 } }')
+    >>> net(torch.tensor([1.0, 2.0]))
+    {'y': tensor([2., 4.])}
+    """
+    net, complaint = build(definition.read(prototxt, phase, stages, check.integer("level", level)), caffemodel)
+    if complaint and strict:
+        raise ValueError(f"{complaint}; strict=False keeps the fillers' values there")
+    return net
