@@ -1,25 +1,15 @@
 """Times the layers on the CPU, and writes the data, the tables and the chart: `python -m benchmarks [LAYER ...]`."""
 
 import json
-import platform
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
-import torch
-
 from benchmarks import costs, layers, layers_report
-from benchmarks.report import about
-from demitasse import backends
+from benchmarks.report import about, machine
 from tests.cases import TIMED
 
 DATA = Path(__file__).parent / "results/layers.json"
-
-
-def _machine():
-    versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "numba", "numpy", "onnxruntime", "openvino"))
-    processor = backends.describe("numba").partition("; ")[2]
-    return f"{torch.get_num_threads()} threads of a {processor}; {platform.system()}; {versions}."
+LIBRARIES = "torch", "numba", "numpy", "onnxruntime", "openvino"
 
 
 def main(names):
@@ -32,7 +22,10 @@ def main(names):
             for layout in ("contiguous", "channels_last"):
                 print(case, layout, file=sys.stderr)
                 rows.append(about(case, layout) | layers.time_case(case, layout))
-        data |= {"machine": _machine(), "cases": sorted(rows, key=lambda row: list(costs.CALLS).index(row["layer"]))}
+        data |= {
+            "machine": machine(*LIBRARIES),
+            "cases": sorted(rows, key=lambda row: list(costs.CALLS).index(row["layer"])),
+        }
         DATA.write_text(json.dumps(data, indent=1) + "\n")
     layers_report.write(data)
 

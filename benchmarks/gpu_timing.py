@@ -4,11 +4,10 @@ import sys
 import timeit
 
 import torch
-import torch.nn.functional as F
 import triton.testing
 
 import demitasse as dt
-from benchmarks import torch_peers
+from benchmarks import plain_style, torch_peers
 from benchmarks.report import BYTES, OURS, PASSES, about
 from benchmarks.timing import agrees, copies
 from demitasse.options import StyleOptions
@@ -74,38 +73,6 @@ def time_case(case, layout, device):
     return row
 
 
-def _plain_step(tensors, content, style, dtype):
-    """A step of the same objective as people write it: channels-last, with PyTorch's L-BFGS."""
-    layers = [
-        (name, *(tensors[f"{key}.{kind}"].to(content.device, dtype) for kind in ("weight", "bias")))
-        for name, key, _ in backbone.convolutions("vgg16")
-    ]
-    layers = [(name, weight.contiguous(memory_format=torch.channels_last), bias) for name, weight, bias in layers]
-    mean, stdev = content.new_tensor(list(IMAGENET.values())).view(2, 3, 1, 1)
-
-    def features(x):
-        x, found = ((x - mean) / stdev).to(dtype, memory_format=torch.channels_last), {}
-        for name, weight, bias in layers:
-            x = F.max_pool2d(x, 2) if found and name.endswith("_1") else x
-            x = found[name] = F.conv2d(x, weight, bias, padding=1).relu_()
-        rows = [found[name].flatten(2) for name in backbone.VGG.style_layers]
-        return [found["relu4_2"].float(), *((row @ row.mT).float() / row.shape[2] for row in rows)]
-
-    targets = features(content)[:1] + features(style)[1:]
-    scales = [weight / target.square().sum() for weight, target in zip([1] + [4] * 5, targets, strict=True)]
-    x, (tv,) = content.clone().requires_grad_(), torch_peers.tv_loss(content.shape, reduction="mean")
-    search = torch.optim.LBFGS([x], max_iter=1, history_size=optimiser.HISTORY, tolerance_grad=0, tolerance_change=0)
-
-    def closure():
-        x.grad = None
-        terms = zip(scales, features(x), targets, strict=True)
-        loss = 1e4 * (tv(x) + sum(scale * (value - target).square().sum() for scale, value, target in terms))
-        loss.backward()
-        return loss
-
-    return lambda: search.step(closure)
-
-
 def time_style(device):
     """Seconds for a whole step, with random weights and pictures, once the optimiser's history is full."""
     torch.manual_seed(0)
@@ -132,10 +99,11 @@ def time_style(device):
         net = backbone.VGG(tensors, None, torch.device(device)).as_type(dtype)
         loss = objective.Objective(net, content, style, None, StyleOptions())
         ours = seconds(optimiser.minimise(loss.with_gradient, optimiser.State.at(content)).__next__)
+    plain = plain_style.objective(tensors, content, style, dtype)
     return {
         "size": f"{shape[3]}×{shape[2]}, {str(dtype)[6:]}",
         OURS: ours,
-        "PyTorch": seconds(_plain_step(tensors, content, style, dtype)),
+        "PyTorch": seconds(plain_style.stepper(plain, content.clone().requires_grad_(), optimiser.HISTORY)),
     }
 
 

@@ -1,12 +1,24 @@
 """Turns measurements into the tables and the chart of the docs."""
 
+import platform
 import re
 import statistics
+from importlib.metadata import version
 from pathlib import Path
+
+import torch
+
+from demitasse import backends
 
 DOCS = Path(__file__).parent.parent / "docs"
 OURS, BYTES = "demitasse", "moving the bytes"
 PASSES = "forward", "forward + backward"
+
+
+def machine(*libraries):
+    versions = ", ".join(f"{name} {version(name)}" for name in libraries)
+    processor = backends.describe("numba").partition("; ")[2]
+    return f"{torch.get_num_threads()} threads of a {processor}; {platform.system()}; {versions}."
 
 
 def about(case, layout):
