@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/demitasse stylize examples/coffee.png examples/starry_night.jpg -o out/demo.png
 
 # Idle threads sleep, as the test processes share the cores.
-test: .venv/installed-test
+test: .venv/installed-test .venv/opencv5
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -33,6 +33,10 @@ gpu-check:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt -e .
 	touch $@
+
+# Beside OpenCV 4, which the tests compare with.
+.venv/opencv5: | .venv/installed
+	$(BIN)/pip install -q --no-deps --target $@ "opencv-python-headless>=5"
 
 # neural-style needs torchvision, which does not import beside the pinned PyTorch.
 .venv-style/installed: pyproject.toml

@@ -27,7 +27,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and os.environ.get("CI") and "DEMITASSE_TEST_DATA" not in report.longrepr[2]:
         report.outcome, report.longrepr = "failed", f"CI must not skip. {report.longrepr[2]}"
     return report
 

@@ -11,7 +11,8 @@ from benchmarks import plain_style, torch_peers
 from benchmarks.report import BYTES, OURS, PASSES, about
 from benchmarks.timing import agrees, copies
 from demitasse.options import StyleOptions
-from demitasse.style import backbone, objective, optimiser
+from demitasse.style import objective, optimiser, vgg
+from demitasse.style.encoder import Encoder
 from tests.cases import ALEXNET, IMAGENET, case
 
 ON_GPU = [
@@ -80,7 +81,7 @@ def time_style(device):
         ((1, 3, 384, 512), torch.bfloat16, 30) if device == "cuda" else ((1, 3, 16, 16), torch.float32, 1)
     )
     tensors = {}
-    for _, key, size in backbone.convolutions("vgg16"):
+    for _, key, size in vgg.convolutions("vgg16"):
         tensors |= {
             f"{key}.weight": torch.nn.init.kaiming_normal_(torch.empty(size)),
             f"{key}.bias": torch.zeros(size[0]),
@@ -96,8 +97,9 @@ def time_style(device):
         return min(timeit.repeat(run, number=1, repeat=3 if steps > 1 else 1)) / steps
 
     with dt.use_backend("triton"), torch.no_grad():
-        net = backbone.VGG(tensors, None, torch.device(device)).as_type(dtype)
-        loss = objective.Objective(net, content, style, None, StyleOptions())
+        work = objective.Work(Encoder.of(vgg.VGG(tensors, None, torch.device(device)).as_type(dtype), StyleOptions()))
+        regions = [objective.Region(objective.style_grams(work, style, None))]
+        loss = objective.Objective(work, content, content, regions, StyleOptions())
         ours = seconds(optimiser.minimise(loss.with_gradient, optimiser.State.at(content)).__next__)
     plain = plain_style.objective(tensors, content, style, dtype)
     return {

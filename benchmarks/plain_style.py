@@ -3,13 +3,13 @@
 import torch
 import torch.nn.functional as F
 
-from demitasse.style import backbone
+from demitasse.style import backbone, vgg
 
 
 def objective(tensors, content, style, dtype=torch.float32):
     layers = [
         (name, *(tensors[f"{key}.{kind}"].to(content.device, dtype) for kind in ("weight", "bias")))
-        for name, key, _ in backbone.convolutions("vgg16")
+        for name, key, _ in vgg.convolutions("vgg16")
     ]
     layers = [(name, weight.contiguous(memory_format=torch.channels_last), bias) for name, weight, bias in layers]
     mean, stdev = content.new_tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
@@ -20,7 +20,7 @@ def objective(tensors, content, style, dtype=torch.float32):
             x = F.max_pool2d(x, 2) if found and name.endswith("_1") else x
             x = found[name] = F.conv2d(x, weight, bias, padding=1).relu_()
         # Positions by channels, so that the gradient comes back channels-last.
-        columns = [found[name].permute(0, 2, 3, 1).flatten(0, 2) for name in backbone.VGG.style_layers]
+        columns = [found[name].permute(0, 2, 3, 1).flatten(0, 2) for name in backbone.STYLE_LAYERS]
         return [found["relu4_2"].float(), *((column.T @ column).float() / len(column) for column in columns)]
 
     targets = features(content)[:1] + features(style)[1:]

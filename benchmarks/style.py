@@ -1,4 +1,4 @@
-"""Times style transfer beside its peers: `python -m benchmarks.style [steps] [start] [SIZE ...]`.
+"""Times style transfer beside its peers: `python -m benchmarks.style [steps] [start] [large] [SIZE ...]`.
 
 It needs neural-style installed beside this package. A SIZE is a whole run beside the baseline. Parts that are not
 named keep their figures.
@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import torch
 
-from benchmarks import style_report
+from benchmarks import large, style_report
 from benchmarks.report import OURS, machine
 from benchmarks.style_runs import PICTURES
 from demitasse.style import optimiser, weights
@@ -106,11 +106,13 @@ def main(parts):
     _watch(_command(OURS, 64, 2, None))  # Fills the caches.
     with tempfile.TemporaryDirectory() as name:
         _write_weights(folder := Path(name))
-        for part in parts or ["steps", "start", *map(str, SIZES)]:
+        for part in parts or ["steps", "start", "large", *map(str, SIZES)]:
             if part == "steps":
                 data["steps"] = [*(_steps(size, folder) for size in SIZES), _steps(512, folder, AVX2)]
             elif part == "start":
                 data["start"] = _start(folder)
+            elif part == "large":
+                data["large"] = large.measure(_watch, folder)
             else:
                 data["runs"][part] = {
                     OURS: _whole_run(OURS, int(part), 0),

@@ -38,7 +38,19 @@ def _memory(data):
 
 def _start(data):
     ours, peer = data["start"].values()
-    return f"At 512 px the first step is done {ours:.1f} s after the command starts: {ours / peer:.0%} of neural-style's {peer:.1f} s."
+    return f"{ours:.1f} s, which is {ours / peer:.0%} of neural-style's {peer:.1f} s."
+
+
+def _large(data):
+    _, first_pixels, first_seconds, first_memory = data["large"][0]
+    rows = [
+        [
+            *(name, f"{pixels / first_pixels:.1f}×", f"{duration(seconds)} ({seconds / first_seconds:.1f}×)"),
+            *(duration(seconds / pixels), f"{memory / 1e9:.2f} GB ({memory / first_memory:.1f}×)"),
+        ]
+        for name, pixels, seconds, memory in data["large"]
+    ]
+    return table(["picture", "pixels", "a step", "a pixel and step", "peak memory"], rows)
 
 
 def _by_size(data):
@@ -72,6 +84,6 @@ def _chart(data):
 
 
 def write(data):
-    sections = {"steps": _steps, "memory": _memory, "start": _start, "runs": _runs}
+    sections = {"steps": _steps, "memory": _memory, "start": _start, "runs": _runs, "large": _large}
     fill("style-speed.md", machine=data["machine"], **{name: section(data) for name, section in sections.items()})
     _chart(data)

@@ -1,7 +1,7 @@
 """One run of style transfer, in a process of its own: `python -m benchmarks.style_runs WHO SIZE STEPS`.
 
 Prints `Iteration` after each evaluation at the final size, and at the end the losses as JSON, by evaluation.
-STEPS of 0 is a default run.
+STEPS of 0 is a default run. Ours also takes another photograph, and a cap on memory.
 """
 
 import json
@@ -12,7 +12,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 PICTURES = EXAMPLES / "coffee.png", EXAMPLES / "starry_night.jpg"
 
 
-def _ours(size, steps):
+def _ours(size, steps, photograph=PICTURES[0], cap=None):
     import demitasse as dt
 
     losses = {}
@@ -22,7 +22,7 @@ def _ours(size, steps):
             print("Iteration", flush=True)
             losses[step.iteration] = step.loss
 
-    result = dt.stylize(*PICTURES, size=size, iterations=steps or None, device="cpu", on_step=on_step)
+    result = dt.stylize(photograph, PICTURES[1], size, steps or None, device="cpu", max_memory=cap, on_step=on_step)
     return losses | {len(losses): result.loss}
 
 
@@ -48,5 +48,5 @@ def _plain(size, steps):
 
 
 if __name__ == "__main__":
-    who, size, steps = sys.argv[1], *map(int, sys.argv[2:])
-    print(json.dumps(_ours(size, steps) if who == "demitasse" else _plain(size, steps)))
+    who, size, steps = sys.argv[1], *map(int, sys.argv[2:4])
+    print(json.dumps(_ours(size, steps, *sys.argv[4:]) if who == "demitasse" else _plain(size, steps)))

@@ -7,6 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from demitasse.net import weights
+from demitasse.style import vgg
+
 RECORDED = Path(__file__).parent / "data/caffe"
 CASES = sorted(path.parent for path in RECORDED.glob("*/case.json"))
 PUBLIC = Path(os.environ.get("DEMITASSE_TEST_DATA", "absent")).resolve() / "caffe-models"
@@ -47,7 +50,7 @@ def agree(got, expected, name="", floor=1):
 
 
 def text(*layers, shapes=((2, 3, 5, 7),)):
-    """A prototxt with the inputs x, y and z. A layer is `"Type bottom... > top... | settings"`, named as its first top."""
+    """A prototxt with inputs x, y, z. A layer is `"Type bottom... > top... | settings"`, named as its first top."""
     lines = [
         f'input: "{name}" input_shape {{ dim: {list(shape)} }}' for name, shape in zip("xyz", shapes, strict=False)
     ]
@@ -56,3 +59,43 @@ def text(*layers, shapes=((2, 3, 5, 7),)):
         (kind, *bottoms), tops = (side.split() for side in wiring.split(">"))
         lines.append(f'layer {{ name: "{[*tops, kind][0]}" type: "{kind}" bottom: {bottoms} top: {tops} {settings} }}')
     return "\n".join(lines).encode()
+
+
+def write_vgg16(folder, tensors, input_settings=""):
+    """Torchvision's tensors as `vgg.prototxt` and `vgg.caffemodel`, with VGG's names for the layers."""
+    lines, bottom = [f'layer {{ name: "data" type: "Input" top: "data" {input_settings} }}'], "data"
+    for name, _, shape in vgg.convolutions("vgg16"):
+        top = name.replace("relu", "conv")
+        if name.endswith("_1") and bottom != "data":
+            pooling = "pooling_param { kernel_size: 2 stride: 2 }"
+            lines.append(f'layer {{ name: "p{top}" type: "Pooling" bottom: "{bottom}" top: "p{top}" {pooling} }}')
+            bottom = f"p{top}"
+        settings = f"convolution_param {{ num_output: {shape[0]} kernel_size: 3 pad: 1 }}"
+        lines.append(f'layer {{ name: "{top}" type: "Convolution" bottom: "{bottom}" top: "{top}" {settings} }}')
+        lines.append(f'layer {{ name: "{name}" type: "ReLU" bottom: "{top}" top: "{top}" }}')
+        bottom = top
+    (folder / "vgg.prototxt").write_text("\n".join(lines))
+    stored = [
+        weights.Stored(name.replace("relu", "conv"), [tensors[f"{key}.{kind}"].numpy() for kind in ("weight", "bias")])
+        for name, key, _ in vgg.convolutions("vgg16")
+    ]
+    weights.write(folder / "vgg.caffemodel", stored)
+    return folder / "vgg.prototxt"
+
+
+def small_ssd(settings="keep_top_k: 20 background_label_id: 0"):
+    """A detector of three classes with random weights, for pictures of any size."""
+    random = 'kernel_size: 3 stride: 4 weight_filler { type: "gaussian" std: 0.3 }'
+    nms = "nms_param { nms_threshold: 0.4 top_k: 50 } confidence_threshold: 0.4 share_location: true code_type: CENTER_SIZE"
+    return text(
+        f"Convolution x > a | convolution_param {{ num_output: 16 {random} }}",
+        f"Convolution x > b | convolution_param {{ num_output: 12 {random} }}",
+        *(f"Permute {name} > p{name} | permute_param {{ order: [0, 2, 3, 1] }}" for name in "ab"),
+        "Flatten pa > offsets",
+        "Reshape pb > rows | reshape_param { shape { dim: [0, -1, 3] } }",
+        "Softmax rows > shares | softmax_param { axis: 2 }",
+        "Flatten shares > scores",
+        f"PriorBox a x > priors | prior_box_param {{ min_size: 9 max_size: 20 aspect_ratio: 2 variance: 0.1 clip: false }}",
+        f"DetectionOutput offsets scores priors > boxes | detection_output_param {{ num_classes: 3 {nms} {settings} }}",
+        shapes=[(1, 3, 27, 35)],
+    )

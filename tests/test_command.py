@@ -46,7 +46,7 @@ def test_without_an_output_nothing_is_replaced_and_the_picture_repeats(tmp_path)
         (("-o", "out.xyz"), "'out.xyz' must end in one of .png"),
         (("-o", "./painting.png"), "'painting.png' is one of the inputs"),
         (("-o", "."), "'.' is a folder"),
-        (("--size", "big"), "'--size'"),
+        (("--size", "big"), "size must be a number of pixels"),
         (("--tv-weight", "-1"), "tv_weight must be from 0"),
         (("--colour",), "--colour"),
         (("--backbone", "alexnet"), "'alexnet' is neither a file nor one of vgg16, vgg19"),

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from demitasse.backends.filters import Filters, Fused
 from demitasse.ops.convolution import convolve, convolve_twice
-from demitasse.style import backbone, weights
+from demitasse.style import vgg, weights
 
 
 def randoms(*shapes):
@@ -78,7 +78,7 @@ def test_extreme_shapes(shape):
 
 def test_each_layer_of_vgg16_on_its_real_input():
     tensors, x = weights.load("vgg16"), randoms((1, 3, 48, 54))[0]
-    for _, key, _ in backbone.convolutions("vgg16"):
+    for _, key, _ in vgg.convolutions("vgg16"):
         filters = Filters(tensors[f"{key}.weight"], tensors[f"{key}.bias"], Fused(relu=True))
         check(x, filters)
         x = convolve(x, filters)

@@ -147,7 +147,7 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path):
         with pytest.raises(OSError, match="disk full"):
             saving.save(Image.fromarray(RGB), path, ())
         with pytest.raises(OSError, match="disk full"):
-            saving.save_as_new(Image.fromarray(RGB), path)
+            saving.save_as_new(lambda new: saving.save(Image.fromarray(RGB), new, ()), path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 
 

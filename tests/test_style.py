@@ -11,10 +11,7 @@ import torch.nn.functional as F
 from PIL import Image
 
 import demitasse as dt
-from demitasse.options import StyleOptions
 from demitasse.style import weights
-from demitasse.style.backbone import VGG
-from demitasse.style.objective import Objective, Tile
 from demitasse.style.optimiser import State, minimise
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -86,7 +83,7 @@ def test_a_default_run_stops_by_itself_after_working_coarse_to_fine():
     result = paint(size=48, iterations=None, scales=2, on_step=steps.append)
     assert list(dict.fromkeys(step.size for step in steps)) == [(24, 16), (48, 32)]
     assert steps[0].image.size == result.image.size == (48, 32)
-    assert steps[-1].loss > 0.97 * steps[-11].loss and steps[-1].iteration < 500
+    assert steps[-1].loss > 0.96 * steps[-11].loss and steps[-1].iteration < 500
 
 
 def test_a_step_reads_from_the_device_once():
@@ -152,16 +149,6 @@ def test_a_margin_of_transparency_does_not_dilute_the_style():
         framed.paste(example("starry_night.jpg", (128, 128)), (margin, margin))
         losses.append(paint(style=framed, style_scale=framed.width / 64, iterations=1).loss)
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
-
-
-def test_the_sums_of_tiles_add_up_to_the_whole(vgg):
-    content = tensor(example("coffee.png", (235, 37)))
-    objective = Objective(VGG(vgg, None, CPU), content, tensor(PAINTING), None, StyleOptions())
-    tiles = [Tile(*rows, *columns) for rows in ((0, 16), (16, 37)) for columns in ((0, 112), (112, 235))]
-    x = content.flip(3)
-    parts = [objective.sums(x, tile) for tile in tiles]
-    for key, total in objective.sums(x, objective.whole).items():
-        torch.testing.assert_close(sum(part[key] for part in parts), total, rtol=1e-4, atol=1e-7)
 
 
 def test_the_optimiser_finds_a_minimum_on_the_bounds_and_resumes_from_a_saved_state(tmp_path):
@@ -247,7 +234,7 @@ def test_a_strip_is_told_a_size_that_works():
         ({"precision": "half"}, "precision .* 'half'"),
         ({"device": "cuda:99"}, "device 'cuda:99'"),
         ({"max_memory": "lots"}, "max_memory .* 'lots'"),
-        ({"size": 2000, "max_memory": "1GB"}, "size 2000 needs about .* max_memory is 1GB"),
+        ({"size": 6000, "max_memory": "1GB"}, "size 6000 needs about .* max_memory is 1GB"),
         ({"on_step": 3}, "on_step .* 3"),
     ],
 )

@@ -19,7 +19,9 @@ _HOMES = {
     "lrn": "ops.lrn",
     "mvn": "ops.mvn",
     "register_layer": "net.layers.base",
-    "stylize": "style.transfer",
+    "save_style": "style.api",
+    "stylize": "style.api",
+    "stylize_folder": "style.api",
     "tv_loss": "ops.tv_loss",
     "use_backend": "backends",
 }
@@ -37,7 +39,9 @@ __all__ = [
     "mvn",
     "nn",
     "register_layer",
+    "save_style",
     "stylize",
+    "stylize_folder",
     "tv_loss",
     "use_backend",
 ]
@@ -55,7 +59,7 @@ if TYPE_CHECKING:
     from demitasse.ops.mvn import mvn
     from demitasse.ops.tv_loss import tv_loss
     from demitasse.standins import install
-    from demitasse.style.transfer import stylize
+    from demitasse.style.api import save_style, stylize, stylize_folder
 else:
 
     def __getattr__(name: str) -> object:

@@ -19,16 +19,16 @@ MOST_DECODED_PIXELS = 400_000_000  # Only JPEG can be decoded reduced.
 _limit_lock = threading.Lock()
 
 
-def _file_of(source: Source) -> Path | None:
+def _file_of(source: object) -> Path | None:
     name = source if isinstance(source, str | os.PathLike) else getattr(source, "filename", None)
     return Path(name) if name else None
 
 
-def files_of(*sources: Source) -> tuple[Path, ...]:
+def files_of(*sources: object) -> tuple[Path, ...]:
     return tuple(file.absolute() for file in map(_file_of, sources) if file)
 
 
-def _fitted(size: tuple[int, int], long_side: int | None) -> tuple[int, int]:
+def fitted(size: tuple[int, int], long_side: int | None) -> tuple[int, int]:
     """`size` scaled to a long side, if one is given."""
     if long_side is None:
         return size
@@ -47,22 +47,28 @@ def _own_pixel_limit() -> Iterator[None]:
             Image.MAX_IMAGE_PIXELS = previous
 
 
-def _decode(path: Path, long_side: int | None, name: str) -> tuple[Image.Image, tuple[int, int]]:
-    """The picture, perhaps reduced, and its full size."""
+@contextmanager
+def _opened(path: Path, name: str) -> Iterator[Image.Image]:
     try:
         with _own_pixel_limit(), Image.open(path) as image:
-            size = image.size
-            image.draft(None, _fitted(size, long_side and 2 * long_side))
-            most = MOST_PIXELS if image.size != size else MOST_DECODED_PIXELS
-            if size[0] * size[1] <= most:
-                ImageOps.exif_transpose(image, in_place=True)
-                return image, size
+            yield image
     except UnidentifiedImageError:
         raise ValueError(f"{name} is not a picture in a format that can be read") from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         if isinstance(error, OSError) and error.strerror:
             raise type(error)(f"{name} cannot be opened: {error.strerror.lower()}") from None
         raise ValueError(f"{name} is damaged or cut short: {error}") from None
+
+
+def _decode(path: Path, long_side: int | None, name: str) -> tuple[Image.Image, tuple[int, int]]:
+    """The picture, perhaps reduced, and its full size."""
+    with _opened(path, name) as image:
+        size = image.size
+        image.draft(None, fitted(size, long_side and 2 * long_side))
+        most = MOST_PIXELS if image.size != size else MOST_DECODED_PIXELS
+        if size[0] * size[1] <= most:
+            ImageOps.exif_transpose(image, in_place=True)
+            return image, size
     raise ValueError(f"{name} is {size[0]}×{size[1]}, past the limit of {most // 10**6} megapixels")
 
 
@@ -113,7 +119,7 @@ def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     return image.convert("RGB")
 
 
-def describe(source: Source, role: str) -> str:
+def describe(source: object, role: str) -> str:
     """How messages name a picture."""
     file = _file_of(source)
     return f"the {role} picture {str(file)!r}" if file else f"the {role} picture"
@@ -135,10 +141,20 @@ def open_picture(source: Source, long_side: int | None, role: str) -> Image.Imag
         raise TypeError(f"{name} must be a path, a PIL image or an array, got {type(source).__name__}")
     upright = (max(full), min(full)) if image.width >= image.height else (min(full), max(full))
     # Pillow weights colours by their alpha here, so hidden ones do not bleed.
-    small = _eight_bit(image, name).resize(_fitted(upright, long_side), Image.Resampling.LANCZOS, reducing_gap=3)
+    small = _eight_bit(image, name).resize(fitted(upright, long_side), Image.Resampling.LANCZOS, reducing_gap=3)
     alpha = small.getchannel("A") if small.mode.endswith("A") else None
     picture = _to_srgb(small.convert(small.mode.removesuffix("A")), image.info.get("icc_profile"))
     if alpha and alpha.getextrema() != (255, 255):
         picture.putalpha(alpha)
     picture.info.clear()
     return picture
+
+
+def size_of(source: Source, role: str) -> tuple[int, int]:
+    """The width and height, as they are stored. Of a file, only the header is read."""
+    if isinstance(source, str | os.PathLike):
+        with _opened(Path(source), describe(source, role)) as image:
+            return image.size
+    return (
+        source.size if isinstance(source, Image.Image) and min(source.size) else open_picture(source, None, role).size
+    )

@@ -1,5 +1,6 @@
 """A convolution's frozen weights, and what is fused into it."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,3 +23,7 @@ class Filters:
     bias: Tensor
     fused: Fused = Fused()
     packed: dict[tuple[int | None, bool], tuple[Tensor, Tensor]] = field(default_factory=dict, init=False, repr=False)
+
+    @functools.cached_property
+    def unpooled(self) -> "Filters":
+        return Filters(self.weight, self.bias, self.fused._replace(pooling=None))

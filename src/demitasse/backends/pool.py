@@ -48,11 +48,11 @@ def aligned_bytes(size: int) -> NDArray[np.uint8]:
 
 def _take(size: int) -> NDArray[np.uint8]:
     # The closest fit; among equals the newest, which is the likeliest to be in the cache.
-    fitting = [(key, block) for key, block in reversed(_idle.copy().items()) if size <= block.size <= size * 2.1]
+    fitting = [(key, block) for key, block in reversed(_idle.copy().items()) if size <= block.size <= size * 2.4]
     for key, block in sorted(fitting, key=lambda entry: entry[1].size):
         if _idle.pop(key, None) is not None:
             return block
-    return aligned_bytes(size)
+    return aligned_bytes(size + size // 8 * bool(_loops))  # A loop's next tile may be a little larger.
 
 
 def _give_back(loan: weakref.ref[NDArray[np.generic]]) -> None:

@@ -165,7 +165,7 @@ class Net:
     def backward(
         self, diffs: Sequence[str] | None = None, start: str | None = None, end: str | None = None, **tops: ArrayLike
     ) -> dict[str, Array]:
-        """Take the diffs from the tops of `start` back to the bottoms of `end`. Gives those or the inputs', and `diffs`."""
+        """Take the diffs from the tops of `start` back to the bottoms of `end`, or to the inputs."""
         first, last = self._index(start, len(self._nodes) - 1), self._index(end, 0)
         self._fill(tops, self.outputs, "outputs")
         self._move()

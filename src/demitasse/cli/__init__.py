@@ -6,10 +6,13 @@ from typing import Annotated
 import typer
 
 import demitasse
-from demitasse.cli import convert, info, inspect, run, stylize, time
+from demitasse.cli import convert, info, inspect, run, save_style, serve, stylize, time
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (stylize.stylize, run.run, inspect.inspect, convert.convert, time.time, info.info):
+for _command in (
+    *(stylize.stylize, save_style.save_style, serve.serve),
+    *(run.run, inspect.inspect, convert.convert, time.time, info.info),
+):
     app.command()(_command)
 
 

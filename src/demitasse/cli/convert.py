@@ -23,6 +23,4 @@ def convert(
     net = models.load(prototxt, weights, needs_weights=True)
     free, difference = export.convert(net, output, models.input_shapes(net, shapes))
     sizes = f"free {', '.join(free)}" if free else "fixed shapes"
-    print(
-        f"Saved {typer.format_filename(output)} ({sizes}); on random input it differs from the model by {difference:.1g}"
-    )
+    print(f"Saved {typer.format_filename(output)} ({sizes}); it differs from the model by {difference:.1g}")

@@ -1,112 +1,135 @@
 """`demitasse stylize`."""
 
-import dataclasses
-import inspect
+import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
-from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import demitasse
+from demitasse.cli.progress import progress_bar
+from demitasse.cli.style_options import with_style_options
 from demitasse.files import check_output
 from demitasse.options import StyleOptions
 
 if TYPE_CHECKING:
-    from demitasse.style.transfer import Step
+    from demitasse.style.results import Result, Step
 
-_LOG_INTERVAL = 10  # Seconds between lines of progress, where there is no terminal to redraw.
+_STOPPED = 130
 
 
-def _with_style_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command one option for each field of `StyleOptions`, in place of its `**options`."""
-    signature, options = inspect.signature(command), []
-    for field in dataclasses.fields(StyleOptions):
-        kind = Annotated[field.metadata["kind"], typer.Option(help=field.metadata["help"])]  # type: ignore[name-defined]
-        options.append(
-            inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=kind)
-        )
-    vars(command)["__signature__"] = signature.replace(parameters=[*list(signature.parameters.values())[:-1], *options])
-    command.__annotations__.update({option.name: option.annotation for option in options})
-    return command
+def _is_first_rank() -> bool:
+    return int(os.environ.get("WORLD_SIZE", 1)) < 2 or os.environ.get("RANK") == "0"
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Callable[["Step"], None]]:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, SpinnerColumn
+def _running(patience: timedelta) -> Iterator[tuple[Callable[["Step"], None], bool]]:
+    """Gives what shows a step, and whether torchrun started the command. A second Ctrl-C must not lose the picture."""
 
-    console, start, logged = Console(stderr=True), None, -float(_LOG_INTERVAL)
-    with Progress(
-        SpinnerColumn(),
-        BarColumn(24),
-        "{task.description}",
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    ) as bar:
-        task = bar.add_task("loading (a first run also fetches weights and compiles)", total=None)
+    def stop(*_: object) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
 
-        def show(step: "Step") -> None:
-            nonlocal start, logged
-            start = start or (monotonic(), step.progress)  # The first step may have waited for the compiler.
-            elapsed, covered = monotonic() - start[0], step.progress - start[1]
-            text = f"{step.size[0]}×{step.size[1]}  step {step.iteration}  loss {step.loss:.4g}"
-            if covered > 0:
-                minutes, seconds = divmod(round(elapsed / covered * (1 - step.progress)), 60)
-                text += f"  about {minutes}:{seconds:02} left"
-            bar.update(task, total=1, completed=step.progress, description=text)
-            if not console.is_terminal and elapsed >= logged + _LOG_INTERVAL:
-                logged = elapsed
-                print(text, file=sys.stderr)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    with progress_bar(_is_first_rank()) as show:
+        from demitasse.style import ranks
 
-        yield show
+        with ranks.launched(patience) as distributed:
+            yield show, distributed
 
 
-@_with_style_options
+def _announce(result: "Result") -> None:
+    if result.path:
+        width, height = result.image.size
+        print(f"Saved {typer.format_filename(result.path)} ({width}×{height}, loss {result.loss:.4g})")
+
+
+def _paint(content: Path | None, styles: list[Path], output: Path | None, options: dict[str, Any]) -> None:
+    from demitasse import pictures
+    from demitasse.style import saving
+
+    wanted = output or Path(f"{content.stem[:30] if content else 'texture'}_{styles[0].stem[:30]}.png")
+    if _is_first_rank():
+        check_output(output or saving.free_name(wanted), saving.FORMATS, pictures.files_of(content, *styles))
+    last: list[Step] = []
+    try:
+        with _running(timedelta(minutes=30)) as (show, distributed):
+
+            def on_step(step: "Step") -> None:
+                last[:] = [step]
+                show(step)
+
+            places = {"output": wanted, "replace": bool(output), "distributed": distributed}
+            result = demitasse.stylize(content, styles, on_step=on_step, **places | options)
+    except KeyboardInterrupt:
+        if not last:
+            print("demitasse: stopped before the first step, so nothing was saved", file=sys.stderr)
+        elif _is_first_rank():
+            path = last[0].save(output) or output if output else saving.save_as_new(last[0].save, wanted)
+            print(
+                f"Stopped early; saved the best picture so far as {typer.format_filename(path)}. To go on, add --resume"
+            )
+        raise typer.Exit(_STOPPED) from None
+    _announce(result)
+
+
+def _paint_folder(folder: Path, styles: list[Path], output: Path | None, options: dict[str, Any]) -> None:
+    def report(photo: Path, outcome: "Result | Exception | None") -> None:
+        if isinstance(outcome, Exception):
+            print(f"demitasse: {typer.format_filename(photo.name)} failed: {outcome}", file=sys.stderr)
+        elif outcome:
+            _announce(outcome)
+        else:
+            print(f"Skipped {typer.format_filename(photo)}, which is done")
+
+    output = output or Path(f"{folder.resolve().name[:30]}_{styles[0].stem[:30]}")
+    try:
+        with _running(timedelta(days=30)) as (show, distributed):  # A rank may be done long before the others.
+            failures = demitasse.stylize_folder(
+                folder, styles, output, distributed=distributed, on_step=show, on_photo=report, **options
+            )
+    except KeyboardInterrupt:
+        print("Stopped early; the same command goes on from here")
+        raise typer.Exit(_STOPPED) from None
+    if failures:
+        raise ValueError(
+            f"{len(failures)} of the photographs failed: {', '.join(repr(path.name) for path in failures)}"
+        )
+
+
+@with_style_options()
 def stylize(
-    content: Annotated[Path, typer.Argument(help="The photograph.")],
-    style: Annotated[Path, typer.Argument(help="The painting.")],
+    content: Annotated[Path, typer.Argument(help="The photograph, or a folder of them.")],
+    style: Annotated[list[Path] | None, typer.Argument(help="One or more paintings, or files from save-style.")] = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="A .png, .jpg, .webp or .tif file. By default, a new file here."),
+        typer.Option(
+            "--output", "-o", help="A .png, .jpg, .webp or .tif file, or a folder. By default, a new one here."
+        ),
+    ] = None,
+    texture: Annotated[
+        bool, typer.Option("--texture", help="Paint without a photograph: all pictures are styles.")
+    ] = False,
+    format: Annotated[
+        str | None, typer.Option(help="The ending of the pictures in an output folder. By default, png.")
     ] = None,
     **options: Any,
 ) -> None:
     """Paint a photograph in the style of a painting. Ctrl-C saves the best picture so far."""
-    from demitasse import pictures
-    from demitasse.style import saving
-
-    inputs = pictures.files_of(content, style, StyleOptions(**options).backbone)
-    wanted = output or Path(f"{content.stem[:30]}_{style.stem[:30]}.png")
-    check_output(output or saving.free_name(wanted), saving.FORMATS, inputs)
-    last = result = None
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with _progress_bar() as show:
-            from demitasse.style import transfer
-
-            def on_step(step: "Step") -> None:
-                nonlocal last
-                last = step
-                show(step)
-
-            result = transfer.stylize(content, style, on_step=on_step, **options)
-    except KeyboardInterrupt:
-        pass
-    for number in (signal.SIGINT, signal.SIGTERM):  # A second Ctrl-C must not lose the picture.
-        signal.signal(number, signal.SIG_IGN)
-    if last is None:
-        print("demitasse: stopped before the first step, so nothing was saved", file=sys.stderr)
-        raise typer.Exit(130)
-    image = (result or last).image
-    if output:
-        saving.save(image, output, inputs)
-    path = typer.format_filename(output or saving.save_as_new(image, wanted))
-    if result is None:
-        print(f"Stopped early; saved the best picture so far as {path}")
-        raise typer.Exit(130)
-    print(f"Saved {path} ({image.width}×{image.height}, loss {result.loss:.4g})")
+    StyleOptions(**options)
+    if not (style or texture):
+        raise typer.BadParameter("give a painting after the photograph", param_hint="STYLE")
+    styles, is_folder = [content] * texture + (style or []), content.is_dir() and not texture
+    if format and not is_folder:
+        raise ValueError("--format is for a folder of photographs: for one, the output's ending gives the format")
+    if is_folder:
+        _paint_folder(content, styles, output, options | {"format": format or "png"})
+    else:
+        _paint(None if texture else content, styles, output, options)

@@ -131,7 +131,7 @@ class Net:
             self._built[0].to(self._device)
 
     def setInput(self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike = 0) -> None:
-        """The input becomes `(blob - mean) * scalefactor`. `mean` has a value for each channel; those left out are 0."""
+        """The input becomes `(blob - mean) * scalefactor`. `mean` has a value for each channel, or else 0."""
         if (name or next(iter(self._input_names), "")) not in self._input_names:
             raise ValueError(f"the net has no input {name!r}: its inputs are {self._input_names}")
         x = np.array(blob, np.float32, order="C")

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import psutil
 import torch
 from torch import Tensor
 
+from demitasse import memory
 from demitasse.net import parameters
 from demitasse.net.graph import Graph, Node
 from demitasse.net.layers.base import Layer, as_tuple, blaming, count, named, require
@@ -80,7 +80,7 @@ class Executor:
             peak = max(peak, live)
             live -= sum(sizes.get(value, 0) for value in frees)
         if peak > _UNCHECKED_BYTES and all(x.is_cpu for x in values.values()):
-            free = psutil.virtual_memory().available
+            free = memory.free_bytes()
             require(
                 2 * peak < free,
                 f"this input needs about {peak / 5e8:.1f} GB of memory, but {free / 1e9:.1f} GB is free",

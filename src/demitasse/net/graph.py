@@ -54,8 +54,9 @@ def make_layers(entries: Sequence[Entry], is_training: bool, overrides: Kinds) -
     kinds = [_kind(entry, overrides) for entry in entries]
     unknown = {kind: entry.message.name for kind, entry in zip(kinds, entries, strict=True) if isinstance(kind, str)}
     if unknown:
+        listed = ", ".join(f"{kind!r} (as in {name!r})" for kind, name in unknown.items())
         raise ValueError(
-            f"these layer types are unknown: {', '.join(f'{kind!r} (as in {name!r})' for kind, name in unknown.items())}."
+            f"these layer types are unknown: {listed}."
             f" To add one, put @demitasse.register_layer({next(iter(unknown))!r}) on a subclass of demitasse.Layer;"
             " a Python layer's module is never imported for you"
         )

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -61,6 +61,11 @@ class Net(torch.nn.Module):
             layer.expect(len(entry.blobs))
         parameters.share(layers, net.entries)
         parameters.load(pairs, source or net.source)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for weight in self.parameters():  # PyTorch's own refuses weights that have no shape yet.
+            weight.requires_grad = requires_grad
+        return self
 
     def lacking_weights(self) -> list[str]:
         """The layers whose weights have been neither loaded nor filled."""
@@ -123,10 +128,14 @@ def assemble(net: Definition, stored: Sequence[Stored], source: str, kinds: Kind
         return Net(net, stored, source, kinds or {})
 
 
+def unfilled(net: Definition, caffemodel: Source | None) -> Net:
+    source = "" if caffemodel is None else sources.describe(caffemodel, "weights")
+    return assemble(net, [] if caffemodel is None else weights.read(caffemodel), source)
+
+
 def build(net: Definition, caffemodel: Source | None) -> tuple[Net, str]:
     """The net, with its weights filled if the prototxt has the inputs' shapes; and a complaint of missing ones."""
-    source = "" if caffemodel is None else sources.describe(caffemodel, "weights")
-    module = assemble(net, [] if caffemodel is None else weights.read(caffemodel), source)
+    module, source = unfilled(net, caffemodel), "" if caffemodel is None else sources.describe(caffemodel, "weights")
     lacking = module.lacking_weights() if source else []
     with _reading(net):
         for name, shape in module.inputs.items():

@@ -26,7 +26,7 @@ def least_time(call: Callable[[], object], repeats: int, device: torch.device) -
 
 
 def by_layer(net: Net, inputs: Sequence[Tensor], repeats: int) -> dict[Layer, list[float]]:
-    """Each layer alone, unfused. A backward takes the gradients of the bottoms and of the weights that are not frozen."""
+    """Each layer alone, unfused. A backward is to the bottoms, and to the weights that are not frozen."""
     times: dict[Layer, list[float]] = defaultdict(list)
 
     def watch(node: Node, bottoms: list[Tensor]) -> Any:

@@ -41,7 +41,7 @@ def _text(source: Source, name: str) -> str:
 
 
 def _edits(text: str, fields: list[Field], message: Any, foreign: list[Field]) -> Iterator[tuple[int, int, str]]:
-    """What makes `fields` fit the schema, without moving any line or column. Adds a layer's unknown ones to `foreign`."""
+    """What makes `fields` fit the schema, moving no line or column. Adds a layer's unknown ones to `foreign`."""
     for field in fields:
         known = message.fields_by_name.get(field.name)
         is_foreign = not known and message.name == "LayerParameter" and field.name.endswith("_param")

@@ -18,11 +18,14 @@ from demitasse.backends.layout import Spec
 from demitasse.ops._define import is_eager, is_plain, needs_reference
 
 
+def pooled(y: Tensor, pooling: str | None) -> Tensor:
+    return F.max_pool2d(y, 2) if pooling == "max" else F.avg_pool2d(y, 2) if pooling else y
+
+
 def reference(x: Tensor, filters: Filters) -> Tensor:
     padding, relu, pooling = filters.fused
     y = F.conv2d(x, filters.weight, filters.bias, padding=padding)
-    y = y.relu_() if relu else y
-    return F.max_pool2d(y, 2) if pooling == "max" else F.avg_pool2d(y, 2) if pooling else y
+    return pooled(y.relu_() if relu else y, pooling)
 
 
 def _reference_gradient(dy: Tensor, gates: Tensor, filters: Filters, shape: tuple[int, ...]) -> Tensor:

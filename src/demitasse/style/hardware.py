@@ -1,18 +1,28 @@
 """The device, the precision and the memory of a run."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 import psutil
 import torch
 
+from demitasse import memory
 from demitasse.devices import usable_device
 from demitasse.options import StyleOptions
+from demitasse.style import ranks
+from demitasse.style.encoder import Encoder
 from demitasse.style.optimiser import HISTORY
 
-_FIXED_BYTES = 600e6
-_BYTES_A_PIXEL = 2600 + 24 * HISTORY  # Measured in float32: features, their gradients, and the optimiser's history.
-_BYTES_A_STYLE_PIXEL = 1200
+# Measured: the libraries, of which CUDA's are 0.3 GB, the weights as they are packed, and the allocator's slack.
+_FIXED_BYTES = 650e6 + 300e6 * (torch.version.cuda is not None)
+# For each pixel of the picture, apart from the features:
+_RESTING = 64  # During an evaluation: two pictures, their gradients, the preconditioner and the opened files.
+_STEPPING = 64  # More than that between evaluations, when the tiles' memory is free.
+_MASKED = 48  # With masks: the photograph, and the picture as it shows.
+_PAIR = 24  # For each step in the optimiser's history.
+_GOOD_TILE, _LEAST_TILE = 900**2, 320**2  # In smaller ones, the margins are a third of the work; and most of it.
 
 
 def choose_device(options: StyleOptions) -> torch.device:
@@ -38,12 +48,55 @@ def repeatable(device: torch.device) -> Iterator[None]:
         yield
 
 
-def check_memory(options: StyleOptions, device: torch.device, pixels: int, style_pixels: int) -> None:
-    """Refuse a run that the system would kill."""
-    need = _FIXED_BYTES + max(pixels * _BYTES_A_PIXEL, style_pixels * _BYTES_A_STYLE_PIXEL)
-    free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-    if need > min(free, options.max_bytes):
-        limit = f"max_memory is {options.max_memory}" if options.max_bytes < free else f"{free / 1e9:.1f} GB is free"
-        raise ValueError(
-            f"size {options.size} needs about {need / 1e9:.1f} GB of memory, but {limit}: choose a smaller size"
+def budget(options: StyleOptions, device: torch.device) -> float:
+    """The bytes that a run may take, the libraries included."""
+    if device.type == "cuda":
+        free = (
+            torch.cuda.mem_get_info(device)[0]
+            + torch.cuda.memory_reserved(device)
+            - torch.cuda.memory_allocated(device)
         )
+    else:
+        free = memory.free_bytes() / ranks.neighbours() + min(psutil.Process().memory_info().rss, _FIXED_BYTES)
+    # In coarse steps, so that a little more or less does not change the tiles, and with them the rounding.
+    return min(options.max_bytes, 2 ** (math.floor(4 * math.log2(max(0.95 * free, 1))) / 4))
+
+
+class Room(NamedTuple):
+    """How a picture fits into a budget."""
+
+    history: int
+    tile_pixels: float
+
+
+def room(available: float, pixels: int, encoder: Encoder, options: StyleOptions, style_pixels: int = 0) -> Room:
+    """The history is shortened before the picture is cut, and further before its tiles get small."""
+    masks = len(options.mask)
+    features = encoder.backbone.bytes_a_pixel(encoder.strides) + 2 * masks * encoder.bytes_of(encoder.style_layers)
+    held = _FIXED_BYTES + pixels * (
+        _RESTING + encoder.bytes_of(encoder.content_layers) + (_MASKED + 12 * masks) * bool(masks)
+    )
+    # While its statistics are taken, a painting has the place of the optimiser's pictures.
+    held += max(32 * style_pixels - _RESTING * pixels, 0)
+    least = max(pixels, style_pixels) if encoder.margin == math.inf else min(_LEAST_TILE, pixels)
+
+    def need(history: int, tile_pixels: float, is_cut: bool) -> float:
+        spare = _STEPPING * pixels
+        working = max(tile_pixels * features, spare) if is_cut else tile_pixels * features + spare
+        return held + history * _PAIR * pixels + working
+
+    wishes = [(history, max(pixels, least), False) for history in range(HISTORY, 1, -1)]
+    wishes += [(history, max(_GOOD_TILE, least), True) for history in range(HISTORY, 0, -1) if pixels > _GOOD_TILE]
+    for history, tile_pixels, is_cut in [
+        *wishes,
+        *((h, least, True) for h in ((1,) if pixels > _GOOD_TILE else (3, 1))),
+    ]:
+        if (spare := available - need(history, tile_pixels, is_cut)) >= 0:
+            most = tile_pixels + spare / features
+            return Room(history, min(most, pixels - 1) if is_cut and least < pixels else most)
+    limit = (
+        f"max_memory is {options.max_memory}" if available == options.max_bytes else f"{available / 1e9:.1f} GB is free"
+    )
+    whole = ", as this backbone cannot work in tiles" * (encoder.margin == math.inf)
+    about = f"about {need(1, least, True) / 1e9:.1f} GB of memory{whole}"
+    raise ValueError(f"size {options.size} needs {about}, but {limit}: choose a smaller size")

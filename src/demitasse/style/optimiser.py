@@ -33,10 +33,11 @@ class State:
     scale: float = 0.0  # Of the first guess.
     length: float = 1.0  # The share of the next step to take.
     losses: list[float] = field(default_factory=list)  # The best after each evaluation.
+    is_whole: bool = True  # False while it is being changed.
 
     @classmethod
     def at(cls, x: Tensor, history: int = HISTORY) -> "State":
-        rings = x.new_empty(history, x.numel()), x.new_empty(history, x.numel())
+        rings = x.new_zeros(history, x.numel()), x.new_zeros(history, x.numel())
         return cls(x, torch.zeros_like(x), x.new_zeros(()), *rings, x.new_zeros(history, history))
 
 
@@ -73,31 +74,37 @@ def _free(state: State) -> Tensor:
     return bound.ne_(state.x)
 
 
-def _advance(state: State, evaluate: Evaluate) -> None:
-    x, gradient, free = state.x, state.gradient, _free(state)
-    state.energy, weights = preconditioner.weigh(state.energy, gradient)
-    trial = _direction(state, (free * gradient).contiguous(), weights)
-    torch.addcmul(x, trial, free, value=-state.length, out=trial).clamp_(0, 1)
-    value, new_gradient = evaluate(trial)
-    step, change = trial - x, free.mul_(new_gradient - gradient)
-    dots = [
-        step.flatten() @ change.flatten(),
-        preconditioner.norm(change, weights),
-        step.flatten() @ gradient.flatten(),
-    ]
-    loss, curvature, stiffness, slope = torch.stack([value, *dots]).tolist()  # The one wait for a GPU.
-    if loss < state.losses[-1] and math.isfinite(stiffness):
-        if curvature > 0 and stiffness > 0:
-            _remember(state, step, change)
-            state.scale = _BOLDNESS * curvature / stiffness
-        state.x, state.gradient, state.length = trial, new_gradient, 1.0
-        state.losses.append(loss)
-        return
+def _trial(state: State, weights: Tensor) -> Tensor:
+    free = _free(state)
+    direction = _direction(state, (free * state.gradient).contiguous(), weights)
+    return torch.addcmul(state.x, direction, free, value=-state.length, out=direction).clamp_(0, 1)
+
+
+def _retreat(state: State, loss: float, slope: float) -> None:
     if slope >= 0 or state.length < 0.01:  # The history misleads.
         state.pairs = 0
     rise = loss - state.losses[-1] - slope
     state.length *= min(max(-slope / (2 * rise), 0.1), 0.5) if 0 < rise < math.inf else 0.25
     state.losses.append(state.losses[-1])
+
+
+def _advance(state: State, evaluate: Evaluate) -> None:
+    energy, weights = preconditioner.weigh(state.energy, state.gradient)
+    value, gradient = evaluate(trial := _trial(state, weights))
+    change = (gradient - state.gradient).mul_(_free(state))
+    norm, step = preconditioner.norm(change, weights), (trial - state.x).flatten()
+    dots = [value, step @ change.flatten(), norm, step @ state.gradient.flatten()]
+    loss, curvature, stiffness, slope = torch.stack(dots).tolist()  # The one wait for a GPU.
+    state.is_whole, state.energy = False, energy
+    if loss < state.losses[-1] and math.isfinite(stiffness):
+        if curvature > 0 and stiffness > 0:
+            _remember(state, step, change)
+            state.scale = _BOLDNESS * curvature / stiffness
+        state.x, state.gradient, state.length = trial, gradient, 1.0
+        state.losses.append(loss)
+    else:
+        _retreat(state, loss, slope)
+    state.is_whole = True
 
 
 def minimise(evaluate: Evaluate, state: State) -> Iterator[State]:

@@ -4,8 +4,6 @@
 `W` weighs each pixel, and holds back regions where the gradient has been large.
 """
 
-import functools
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -16,17 +14,28 @@ _MEMORY = 0.9  # What is kept of the energy at each step.
 _FLOOR = 0.05  # Of the energy, as a share of its mean.
 
 
-@functools.cache
-def _blur(device: torch.device) -> Tensor:
-    taps = 0.5 - 0.25 * torch.arange(-1, 2, device=device).abs()
-    return torch.outer(taps, taps)[None, None]
+def _halved(v: Tensor, axis: int) -> Tensor:
+    """Every second value of `v` blurred by (1, 2, 1) / 4. A convolution would take many times the picture's memory."""
+    v = v.movedim(axis, 0)
+    coarse, odd = v[::2] * 0.5, v[1::2]
+    coarse[: len(odd)].add_(odd, alpha=0.25)
+    coarse[1:].add_(odd[: len(coarse) - 1], alpha=0.25)
+    return coarse.movedim(0, axis)
+
+
+def _spread(coarse: Tensor, onto: Tensor, axis: int, gain: float) -> Tensor:
+    """Add the transpose of `_halved`."""
+    coarse, v = coarse.movedim(axis, 0), onto.movedim(axis, 0)
+    v[::2].add_(coarse, alpha=0.5 * gain)
+    v[1::2].add_(coarse[: len(v) // 2], alpha=0.25 * gain)
+    v[1:-1:2].add_(coarse[1:], alpha=0.25 * gain)
+    return onto
 
 
 def _pyramid(v: Tensor) -> list[Tensor]:
-    """The colours go along the batch, which PyTorch convolves faster than groups."""
-    levels = [v.transpose(0, 1)]
+    levels = [v]
     while len(levels) <= _LEVELS and min(levels[-1].shape[2:]) > 1:
-        levels.append(F.conv2d(levels[-1], _blur(v.device), stride=2, padding=1))
+        levels.append(_halved(_halved(levels[-1], 2), 3))
     return levels
 
 
@@ -42,10 +51,9 @@ def apply(v: Tensor, weights: Tensor) -> Tensor:
     """The guess times `v`, in the memory of `v`."""
     *finer, total = _pyramid(v.mul_(weights))
     for level in reversed(finer):
-        extra = [1 - side % 2 for side in level.shape[2:]]
-        spread = F.conv_transpose2d(total, _blur(v.device), stride=2, padding=1, output_padding=extra)
-        total = level.add_(spread, alpha=_GAIN)
-    return total.transpose(0, 1).mul_(weights)
+        rows = _spread(total, total.new_zeros(*total.shape[:3], level.shape[3]), 3, 1)
+        total = _spread(rows, level, 2, _GAIN)
+    return total.mul_(weights)
 
 
 def norm(v: Tensor, weights: Tensor) -> Tensor:

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from demitasse.options import StyleOptions
-
 _COARSEST = 200  # The least long side that is chosen, in pixels.
 _WINDOW = 10
 # A size is done when the last `_WINDOW` evaluations have lowered the loss by less than this share.
@@ -13,16 +11,17 @@ _USUAL = 80  # Evaluations at one size, as a guess before it starts.
 _MOST = 1000
 
 
-def reductions(options: StyleOptions, shortest: int, stride: int) -> list[int]:
-    """By how much each size is smaller than the final one, coarsest first. `shortest` is the least side."""
+def reductions(scales: int | None, size: int, shortest: int, stride: int, start: int | None) -> list[int]:
+    """By how much each size is smaller than the final one, coarsest first.
+
+    `shortest` is the least side of any picture, and `start` the long side of a picture to go on from.
+    """
     possible = (shortest // stride).bit_length()
-    if options.scales is None:
-        return [1 << n for n in reversed(range(max(min((options.size // _COARSEST).bit_length(), possible - 1), 1)))]
-    if options.scales > possible:
-        raise ValueError(
-            f"scales must be at most {possible}, or a side would be under {stride} px; got {options.scales}"
-        )
-    return [1 << n for n in reversed(range(options.scales))]
+    if scales is None:
+        scales = max(min((size // max(start or 0, _COARSEST)).bit_length(), possible - 1), 1)
+    elif scales > possible:
+        raise ValueError(f"scales must be at most {possible}, or a side would be under {stride} px; got {scales}")
+    return [1 << n for n in reversed(range(scales))]
 
 
 def evaluations(losses: Sequence[float], final: bool, iterations: int | None) -> int:

@@ -1,163 +1,192 @@
-"""A whole run of style transfer."""
+"""One run of style transfer, from size to size."""
 
-import inspect
-import math
-import os
+import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
-import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
 from demitasse import pictures
 from demitasse.backends import pool
-from demitasse.options import StyleOptions
 from demitasse.pictures import Source
-from demitasse.style import hardware, saving, schedule, weights
-from demitasse.style.backbone import VGG
-from demitasse.style.objective import Objective
-from demitasse.style.optimiser import State, minimise
+from demitasse.style import canvas, colours, hardware, saving, schedule, styles
+from demitasse.style.canvas import Canvas
+from demitasse.style.checkpoint import Position, Run
+from demitasse.style.colours import Palette, Size
+from demitasse.style.objective import Objective, Region, Work
+from demitasse.style.optimiser import Evaluate, State, minimise
+from demitasse.style.ranks import Ranks
+from demitasse.style.records import Records
+from demitasse.style.results import Result, Step
+from demitasse.style.studio import Studio
+from demitasse.style.tiles import Tiling
 
-
-@dataclass(frozen=True)
-class Step:
-    """The state of a run after one evaluation of the loss and its gradient."""
-
-    iteration: int  # At this size, from 1.
-    loss: float  # The best at this size.
-    size: tuple[int, int]  # The width and height being worked on.
-    progress: float  # An estimate of the share of the whole run that is done.
-    _x: Tensor = field(repr=False)
-    _content: Image.Image = field(repr=False)
-
-    @property
-    def image(self) -> Image.Image:
-        """The best picture so far, at the final size."""
-        levels = (_resized(self._x, self._content.size)[0] * 255).round().byte()
-        image = Image.fromarray(levels.permute(1, 2, 0).cpu().numpy())
-        if self._content.mode == "RGBA":
-            image.putalpha(self._content.getchannel("A"))
-        return image
-
-
-@dataclass(frozen=True)
-class Result:
-    image: Image.Image
-    loss: float  # The objective's value for `image`, computed in float32.
-    _inputs: tuple[Path, ...] = field(repr=False)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the picture as PNG, JPEG, WebP or TIFF, by the name's ending. An input is never replaced."""
-        saving.save(self.image, Path(path), self._inputs)
-
-
-def _resized(x: Tensor, size: tuple[int, int]) -> Tensor:
-    if (x.shape[3], x.shape[2]) == size:
-        return x
-    return F.interpolate(x.cpu(), size[::-1], mode="bicubic", antialias=True).clamp(0, 1).to(x.device).contiguous()
-
-
-def _tensors(image: Image.Image, device: torch.device) -> tuple[Tensor, Tensor | None]:
-    """The colours and the alpha. Hidden colours become the mean of the visible ones."""
-    values = torch.from_numpy(np.array(image)).permute(2, 0, 1)[None].contiguous().to(device, torch.float32) / 255
-    if image.mode == "RGB":
-        return values, None
-    colours, alpha = values[:, :3], values[:, 3:]
-    mean = (colours * alpha).sum((2, 3), keepdim=True) / alpha.sum().clamp(min=1e-30)
-    return torch.where(alpha > 0, colours, mean), alpha
-
-
-def _open(source: Source, long_side: int, role: str, options: StyleOptions) -> Image.Image:
-    image = pictures.open_picture(source, long_side, role)
-    if min(image.size) < VGG.stride:
-        least = math.ceil(options.size * VGG.stride / max(min(image.size) - 0.5, 0.5))
-        raise ValueError(
-            f"{pictures.describe(source, role)} would be {image.width}×{image.height} at size {options.size}, but the"
-            f" smallest side is {VGG.stride} px: use a size of {least} or more"
-        )
-    return image
+# The options that leave the picture as it is, or that count through what they name.
+_INCIDENTAL = ("device", "max_memory", "resume", "checkpoint_every", "save_every", "backbone_weights")
 
 
 class Transfer:
-    """Checks and loads all that a run needs."""
+    """Checks and opens all that a run needs."""
 
-    def __init__(self, content: Source, style: Source, options: StyleOptions, device: torch.device) -> None:
-        self._options, self._inputs = options, pictures.files_of(content, style, options.backbone)
-        self._content = _open(content, options.size, "content", options)
-        self._style = _open(style, options.style_size, "style", options)
-        self._reductions = schedule.reductions(options, min(*self._content.size, *self._style.size), VGG.stride)
-        hardware.check_memory(options, device, math.prod(self._content.size), math.prod(self._style.size))
-        self._backbone = VGG(
-            weights.load(options.backbone, options.preprocess), options.preprocess, device, options.backbone
+    def __init__(self, studio: Studio, content: Source | None, ranks: Ranks) -> None:
+        self._studio, self._options, self._ranks = studio, studio.options, ranks
+        self._inputs = studio.inputs + pictures.files_of(content)
+        self._position = Position(min(ranks.gather(hardware.budget(self._options, studio.device))))
+        size = self._size(content)
+        self._room(size, self._options.style_size(max(size)) ** 2 // 2)  # Refuses before anything large is decoded.
+        self._styles = studio.styles(max(size))
+        self._canvas = Canvas(content, size, self._options, studio.device)
+        canvas.check_side(self._canvas.size, pictures.describe(content, "content"), max(size), studio.encoder.stride)
+        shortest = min(min(picture.size) for picture in (self._canvas, *self._styles))
+        self._reductions = schedule.reductions(
+            self._options.scales, max(size), shortest, studio.encoder.stride, self._canvas.start_side
         )
-        self._dtype = hardware.choose_type(options, device)
+        self._work(1, studio.dtype)
 
-    def _reduced(self, image: Image.Image, reduction: int) -> tuple[Tensor, Tensor | None]:
-        size = round(image.width / reduction), round(image.height / reduction)
-        return _tensors(image.resize(size, Image.Resampling.LANCZOS), self._backbone.device)
+    def _size(self, content: Source | None) -> Size:
+        """A texture has the proportions of its start picture, or else of the first style."""
+        options, first = self._options, self._studio.sources[0]
+        has_start = not (isinstance(options.init, str) and options.init in ("content", "noise"))
+        source, role = (
+            (content, "content") if content is not None else (options.init, "start") if has_start else (first, "style")
+        )
+        if role == "style" and styles.is_statistics(first):
+            if not isinstance(options.size, int):
+                raise ValueError("size 'full' needs a picture to take the size from")
+            return pictures.fitted(self._studio.styles(options.size)[0].size, options.size)
+        return pictures.fitted(pictures.size_of(source, role), canvas.long_side(source, role, options))
 
-    def _objective_at(self, reduction: int, backbone: VGG) -> tuple[Objective, Tensor]:
-        """The objective at one size, and the content at that size."""
-        content, style = self._reduced(self._content, reduction)[0], self._reduced(self._style, reduction)
-        return Objective(backbone, content, *style, self._options), content
+    def _room(self, size: Size, style_pixels: int, dtype: torch.dtype | None = None) -> hardware.Room:
+        encoder = self._studio.encoder.as_type(dtype or self._studio.dtype)
+        return hardware.room(self._position.budget, size[0] * size[1], encoder, self._options, style_pixels)
 
-    def _start(self, content: Tensor) -> Tensor:
-        # Less than half a level of noise: a flat area has the same gradient everywhere, and would stay flat.
-        noise = torch.rand(content.shape, generator=torch.Generator().manual_seed(self._options.seed)) - 0.5
-        return (content + noise.to(content.device) / 256).clamp(0, 1)
+    def _work(self, reduction: int, dtype: torch.dtype) -> tuple[Work, int]:
+        """How to encode at one size, and how long a history there is room for."""
+        style_pixels = max(style.size[0] * style.size[1] for style in self._styles) // reduction**2
+        room, encoder = self._room(self._canvas.reduced(reduction), style_pixels, dtype), self._studio.encoder
+        tiling = Tiling(encoder.stride, encoder.margin, room.tile_pixels, self._ranks.number)
+        return Work(encoder.as_type(dtype), tiling, self._ranks), room.history
+
+    def _regions(self, work: Work, reduction: int) -> list[Region]:
+        photo, blend = self._canvas.photo, self._studio.blend
+        palette = Palette.of(photo) if photo and self._options.colors == "match" else None
+        grams = [style.grams(work, reduction, palette) for style in self._styles]
+        masks = self._canvas.mask_tensors(self._canvas.reduced(reduction))
+        if len(masks) > 1:
+            return [Region(own, mask, share * len(masks)) for own, mask, share in zip(grams, masks, blend, strict=True)]
+        mixed = {
+            layer: torch.stack([g[layer] * share for g, share in zip(grams, blend, strict=True)]).sum(0)
+            for layer in grams[0]
+        }
+        return [Region(mixed, *masks)]
+
+    def _objective_at(self, work: Work, reduction: int) -> Objective:
+        (width, height), device = (size := self._canvas.reduced(reduction)), self._studio.device
+        with pool.looping():
+            regions, like = self._regions(work, reduction), torch.zeros((), device=device).expand(1, 3, height, width)
+        with pool.looping():
+            return Objective(work, like, self._canvas.content(size), regions, self._options)
+
+    def _evaluator(self, work: Work, size: Size) -> Evaluate:
+        cover = self._canvas.cover(size)
+        photo = None if cover is None else self._canvas.content(size)
+
+        def evaluate(paint: Tensor) -> tuple[Tensor, Tensor]:
+            self._ranks.follow(paint)
+            is_cut = size[0] * size[1] > work.tiling.most_pixels
+            with pool.looping() if is_cut else contextlib.nullcontext():  # The optimiser needs the tiles' memory.
+                if cover is None or photo is None:
+                    return self._objective.with_gradient(paint)
+                loss, gradient = self._objective.with_gradient(torch.lerp(photo, paint, cover))
+                return loss, gradient.mul_(cover)
+
+        return evaluate
+
+    def _step(self, state: State) -> tuple[Step, bool]:
+        """The latest step, and whether it is the last at its size."""
+        position, iterations, done = self._position, self._options.iterations, len(state.losses)
+        reduction, *finer = self._reductions[position.scale :]
+        left = schedule.evaluations(state.losses, reduction == 1, iterations) - done
+        later = left / reduction**2 + sum(schedule.evaluations((), r == 1, iterations) / r**2 for r in finer)
+        about = done, state.losses[-1], self._canvas.reduced(reduction), position.work / (position.work + later)
+        return Step(state.x, self._canvas, self._inputs, *about), left <= 0
 
     def steps(self) -> Iterator[Step]:
-        """Run, yielding after each evaluation."""
-        x, work, iterations = None, 0.0, self._options.iterations
-        for n, reduction in enumerate(self._reductions):
-            self._objective, content = self._objective_at(reduction, self._backbone.as_type(self._dtype))
-            size, final = (content.shape[3], content.shape[2]), reduction == 1
-            later = sum(schedule.evaluations((), r == 1, iterations) / r**2 for r in self._reductions[n + 1 :])
-            start = self._start(content) if x is None else _resized(x, size)
+        """Run, yielding after each evaluation. A run that goes on from a checkpoint first yields where it is."""
+        position, paint = self._position, None
+        for scale, reduction in list(enumerate(self._reductions))[position.scale :]:
+            if scale > position.scale:
+                paint, position.state, position.scale = position.state and position.state.x, None, scale
+            vars(self).pop("_objective", None)
+            (work, history), size = self._work(reduction, self._studio.dtype), self._canvas.reduced(reduction)
+            self._objective, step, is_done = self._objective_at(work, reduction), None, False
+            if position.state:
+                step, is_done = self._step(position.state)
+                yield step
+            else:
+                position.state = State.at(
+                    self._canvas.start(size) if paint is None else colours.resized(paint, size), history
+                )
             with pool.looping():
-                for state in minimise(self._objective.with_gradient, State.at(start)):
-                    x, done, work = state.x, len(state.losses), work + 1 / reduction**2
-                    left = schedule.evaluations(state.losses, final, iterations) - done
-                    progress = work / (work + left / reduction**2 + later)
-                    yield Step(done, state.losses[-1], size, progress, x, self._content)
-                    if left <= 0:
+                for state in () if is_done else minimise(self._evaluator(work, size), position.state):
+                    position.steps, position.work = position.steps + 1, position.work + 1 / reduction**2
+                    step, is_done = self._step(state)
+                    yield step
+                    if is_done:
                         break
 
-    def result(self, last: Step) -> Result:
-        image = last.image
-        objective = self._objective if self._dtype == torch.float32 else self._objective_at(1, self._backbone)[0]
-        return Result(image, objective(_tensors(image.convert("RGB"), self._backbone.device)[0]).item(), self._inputs)
+    def _description(self) -> Run:
+        """All that the picture depends on, but for rounding."""
+        own, options = self._canvas, self._options
+        run = {f.name: getattr(options, f.name) for f in dataclasses.fields(options) if f.name not in _INCIDENTAL}
+        run |= {"size": own.size, "backbone": self._studio.encoder.backbone.fingerprint()}
+        run |= {
+            "content": own.photo and styles.digest(own.photo),
+            "style": [style.fingerprint for style in self._styles],
+        }
+        run |= {"mask": list(map(styles.digest, own.masks))}
+        run |= {"init": styles.digest(own.start_picture) if own.start_picture else options.init}
+        # Defaults are left out, so that an option that is added later does not change the description.
+        usual = vars(StyleOptions())
+        return {name: repr(value) for name, value in run.items() if name not in usual or value != usual[name]}
 
+    def _resume(self, records: Records | None) -> None:
+        if earlier := self._ranks.gather(records and records.earlier())[0]:
+            budget, self._position = self._position.budget, Position.of(earlier, self._studio.device)
+            self._position.budget = min(budget, self._position.budget)  # The same tiles, if they still fit.
 
-def stylize(
-    content: Source, style: Source, *values: Any, on_step: Callable[[Step], object] | None = None, **options: Any
-) -> Result:
-    """Paint `content` in the manner of `style`. Each is a path, a PIL image, or an array of shape `(H, W[, C])`.
+    def _loss(self, step: Step) -> float:
+        self._position.state = None
+        if self._studio.dtype != torch.float32:
+            del self._objective
+            self._objective = self._objective_at(self._work(1, torch.float32)[0], 1)
+        with pool.looping():
+            return self._objective(
+                colours.as_tensor(step.image.convert("RGB"), self._canvas.size, self._studio.device)
+            ).item()
 
-    The options are the fields of `demitasse.options.StyleOptions`, and `on_step` gets a `Step` after each evaluation.
-    """
-    settings = StyleOptions(*values, **options)
-    if on_step is not None and not callable(on_step):
-        raise TypeError(f"on_step must be a function, got {on_step!r}")
-    device = hardware.choose_device(settings)
-    with hardware.repeatable(device):
-        transfer = Transfer(content, style, settings, device)
-        for step in transfer.steps():
-            if on_step:
-                on_step(step)
-        return transfer.result(step)
-
-
-def _spell_out_options() -> None:
-    """Show the options in `help(stylize)` and to editors that inspect it."""
-    own, options = inspect.signature(stylize), inspect.signature(StyleOptions).parameters.values()
-    content, style, _, on_step, _ = own.parameters.values()
-    vars(stylize)["__signature__"] = own.replace(parameters=[content, style, *options, on_step])
-
-
-_spell_out_options()
+    def run(self, output: Path | None, on_step: Callable[[Step], object] | None, replaces: bool = True) -> Result:
+        """Unless it `replaces` the output, a name that is taken gets a number."""
+        writes = output if self._ranks.own == 0 else None
+        frames = writes and (writes if replaces else saving.free_name(writes))
+        records = Records(writes, self._description(), self._options, frames) if writes and frames else None
+        self._resume(records)
+        try:
+            with contextlib.closing(self.steps()) as steps:
+                for step in steps:
+                    if records:
+                        records.note(self._position, step)
+                    if on_step:
+                        on_step(step)
+        except (KeyboardInterrupt, ConnectionError):
+            if records and (state := self._position.state) and state.losses and state.is_whole:
+                records.keep(self._position, self._step(state)[0])
+            raise
+        if writes and replaces:
+            step.save(writes)
+        path = saving.save_as_new(step.save, writes) if writes and not replaces else writes
+        if records:
+            records.clear()
+        return Result(step._paint, self._canvas, self._inputs, self._loss(step), path)

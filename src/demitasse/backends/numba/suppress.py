@@ -1,4 +1,4 @@
-"""Greedy suppression in each row of `(rows, K)` boxes: a box is tested against all that are kept, a vector at a time."""
+"""Greedy suppression in each row of `(rows, K)` boxes: a box meets all that are kept, a vector at a time."""
 
 import functools
 import math

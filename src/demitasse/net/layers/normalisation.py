@@ -77,7 +77,8 @@ class BN(Elementwise):
             self.declare("bias", p.shift_filler if blobs == 2 else p.bias_filler)
             for name, first in [("mean", 0), ("variance", float(p.frozen))][: blobs - 2]:
                 self.declare(name, first, is_trained=False)
-            self.requires_grad_(not p.frozen)
+            for weight in self.parameters():
+                weight.requires_grad = not p.frozen
 
     def sizes(self, *bottoms: Shape) -> Sequence[Shape]:
         require_axes(bottoms[0], 2)

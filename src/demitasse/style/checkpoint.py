@@ -1,0 +1,55 @@
+"""The file from which a run goes on: a dict of tensors and plain values, as `torch.save` writes it.
+
+It has `format` and `version`; `run`, which describes the inputs and options; and the fields of `Position`, where
+`state` has those of the optimiser's `State`.
+"""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from demitasse.files import replacing
+from demitasse.style.optimiser import State
+
+_FORMAT, _VERSION = "demitasse-checkpoint", 1
+Run = dict[str, str]
+
+
+@dataclass
+class Position:
+    """How far a run has come."""
+
+    budget: float  # The memory that it was planned for.
+    scale: int = 0  # Counted from the coarsest.
+    steps: int = 0  # At all sizes.
+    work: float = 0.0  # In steps at the final size.
+    state: State | None = None
+
+    def plain(self) -> dict[str, Any]:
+        return vars(self) | {"state": self.state and vars(self.state)}
+
+    @classmethod
+    def of(cls, plain: dict[str, Any], device: torch.device) -> "Position":
+        state = {name: v.to(device) if torch.is_tensor(v) else v for name, v in plain["state"].items()}
+        return cls(plain["budget"], plain["scale"], plain["steps"], plain["work"], State(**state))
+
+
+def write(path: Path, run: Run, position: Position) -> None:
+    with replacing(path) as file:
+        try:
+            torch.save({"format": _FORMAT, "version": _VERSION, "run": run} | position.plain(), file)
+        except RuntimeError as error:  # What PyTorch makes of a full disk.
+            raise OSError(f"the checkpoint {str(path)!r} cannot be written: {error.__context__ or error}") from None
+
+
+def read(path: Path, mapped: bool = False) -> dict[str, Any]:
+    with contextlib.suppress(Exception):  # A damaged file can raise nearly anything from an unpickler.
+        plain = torch.load(path, "cpu", weights_only=True, mmap=mapped)
+        if plain["format"] == _FORMAT and plain["version"] <= _VERSION:
+            return plain
+    raise ValueError(
+        f"{str(path)!r} is damaged, or is not a checkpoint that this version can read: delete it to start again"
+    )

@@ -1,0 +1,59 @@
+"""What a run leaves beside its output as it goes: a checkpoint, the best picture so far, and frames."""
+
+import hashlib
+import json
+import math
+import re
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from demitasse.options import StyleOptions
+from demitasse.style import checkpoint
+from demitasse.style.checkpoint import Position, Run
+from demitasse.style.results import Step
+
+_MOST_SHARE = 0.1  # Of the time, for writing checkpoints.
+
+
+class Records:
+    """Their names hold a digest of the run, so that one with other inputs or options leaves them alone."""
+
+    def __init__(self, output: Path, run: Run, options: StyleOptions, frames: Path) -> None:
+        self._output, self._run, self._options, self._frames = output, run, options, frames
+        self._stem = f"{output.stem[:50]}.unfinished-"
+        name = self._stem + hashlib.sha256(json.dumps([run, output.name], sort_keys=True).encode()).hexdigest()[:8]
+        self.checkpoint, self.picture = (output.with_name(name + ending) for ending in (".checkpoint", output.suffix))
+        self._due, self._written = monotonic() + options.checkpoint_every, -math.inf
+
+    def earlier(self) -> dict[str, Any] | None:
+        """Where this same run stopped. It is taken even without `resume`: the picture comes out the same."""
+        if self.checkpoint.exists():
+            return checkpoint.read(self.checkpoint)
+        pattern = re.compile(re.escape(self._stem) + r"\w{8}\.checkpoint")
+        for path in (
+            filter(lambda p: pattern.fullmatch(p.name), self._output.parent.iterdir()) if self._options.resume else ()
+        ):
+            other = checkpoint.read(path, mapped=True)["run"]
+            if differing := sorted(key for key in other | self._run if other.get(key) != self._run.get(key)):
+                raise ValueError(f"cannot resume from {str(path)!r}: that run had another {', '.join(differing)}")
+        return None
+
+    def keep(self, position: Position, step: Step) -> None:
+        if position.steps > self._written:
+            start = monotonic()
+            checkpoint.write(self.checkpoint, self._run, position)
+            step.save(self.picture)
+            pause = self._options.checkpoint_every
+            self._due = monotonic() + (pause and max(pause, (monotonic() - start) / _MOST_SHARE))
+            self._written = position.steps
+
+    def note(self, position: Position, step: Step) -> None:
+        if self._options.save_every and position.steps % self._options.save_every == 0:
+            step.save(self._frames.with_stem(f"{self._frames.stem}-{position.steps:05}"))
+        if monotonic() >= self._due:
+            self.keep(position, step)
+
+    def clear(self) -> None:
+        self.picture.unlink(missing_ok=True)
+        self.checkpoint.unlink(missing_ok=True)

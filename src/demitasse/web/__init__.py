@@ -1,0 +1,5 @@
+"""The web page for style transfer."""
+
+from demitasse.web.server import serve
+
+__all__ = ["serve"]
