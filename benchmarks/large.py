@@ -18,6 +18,8 @@ def measure(watch, folder):
     for size, steps, cap in (512, 9, ()), (1620, 9, ()), (PHOTOGRAPH[0], 3, (CAP,)):
         run = watch(("benchmarks.style_runs", OURS, size, steps, photograph, *cap))
         name = f"{size}×{size * 3 // 4}" + "".join(f", `--max-memory {limit}`" for limit in cap)
-        rows.append([name, size * (size * 3 // 4), statistics.median(b - a for a, b in pairwise(run.times)), run.memory])
+        rows.append(
+            [name, size * (size * 3 // 4), statistics.median(b - a for a, b in pairwise(run.times)), run.memory]
+        )
         print(rows[-1], flush=True)
     return rows

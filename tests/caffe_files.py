@@ -86,7 +86,9 @@ def write_vgg16(folder, tensors, input_settings=""):
 def small_ssd(settings="keep_top_k: 20 background_label_id: 0"):
     """A detector of three classes with random weights, for pictures of any size."""
     random = 'kernel_size: 3 stride: 4 weight_filler { type: "gaussian" std: 0.3 }'
-    nms = "nms_param { nms_threshold: 0.4 top_k: 50 } confidence_threshold: 0.4 share_location: true code_type: CENTER_SIZE"
+    nms = "nms_param { nms_threshold: 0.4 top_k: 50 } confidence_threshold: 0.4"
+    nms += " share_location: true code_type: CENTER_SIZE"
+    priors = "min_size: 9 max_size: 20 aspect_ratio: 2 variance: 0.1 clip: false"
     return text(
         f"Convolution x > a | convolution_param {{ num_output: 16 {random} }}",
         f"Convolution x > b | convolution_param {{ num_output: 12 {random} }}",
@@ -95,7 +97,7 @@ def small_ssd(settings="keep_top_k: 20 background_label_id: 0"):
         "Reshape pb > rows | reshape_param { shape { dim: [0, -1, 3] } }",
         "Softmax rows > shares | softmax_param { axis: 2 }",
         "Flatten shares > scores",
-        f"PriorBox a x > priors | prior_box_param {{ min_size: 9 max_size: 20 aspect_ratio: 2 variance: 0.1 clip: false }}",
+        f"PriorBox a x > priors | prior_box_param {{ {priors} }}",
         f"DetectionOutput offsets scores priors > boxes | detection_output_param {{ num_classes: 3 {nms} {settings} }}",
         shapes=[(1, 3, 27, 35)],
     )

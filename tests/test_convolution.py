@@ -31,7 +31,7 @@ def error(got, expected):
 
 def check(x, filters):
     """Rounding may decide a ReLU or a maximum either way where it is close, so those results get no gradient."""
-    padding, relu, pooling = filters.fused
+    padding, relu, pooling, _ = filters.fused
     exact, x = x.double().requires_grad_(), x.detach().requires_grad_()
     sums = F.conv2d(exact, filters.weight.double(), filters.bias.double(), padding=padding)
     expected, margin = sums.relu() if relu else sums, sums.abs()
@@ -52,7 +52,11 @@ def check(x, filters):
 @given(
     shape=st.tuples(st.integers(1, 3), st.integers(1, 40), st.integers(1, 40), st.integers(4, 50), st.integers(4, 50)),
     fused=st.builds(
-        Fused, st.tuples(*[st.integers(0, 2)] * 2), st.booleans(), st.sampled_from([None, "max", "average"])
+        Fused,
+        st.tuples(*[st.integers(0, 2)] * 2),
+        st.booleans(),
+        st.sampled_from([None, "max", "average"]),
+        st.just(False),
     ),
     layout=st.sampled_from([torch.contiguous_format, torch.channels_last]),
 )
@@ -105,6 +109,20 @@ def test_the_gradient_can_be_differentiated_again(pooling):
         (dx,) = torch.autograd.grad(y.square().sum(), own, create_graph=True)
         results.append(torch.autograd.grad(dx.square().sum(), own)[0])
     assert error(*results) <= 1e-5
+
+
+@pytest.mark.parametrize("sides", [(7, 9), (6, 13), (1, 1)])
+def test_pooling_can_round_up(sides):
+    x, filters = problem(2, 3, 5, *sides, Fused(pooling="max", rounds_up=True))
+    x.requires_grad_()
+    y, expected = (
+        convolve(x, filters),
+        F.max_pool2d(F.conv2d(x, filters.weight, filters.bias, padding=1), 2, ceil_mode=True),
+    )
+    (wanted,) = torch.autograd.grad(expected, x, expected)
+    assert error(y, expected) <= 1e-5
+    for again in False, True:
+        assert error(torch.autograd.grad(y, x, expected, retain_graph=True, create_graph=again)[0], wanted) <= 1e-5
 
 
 def test_nan_is_not_lost_in_the_relu_or_the_pooling():

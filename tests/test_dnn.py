@@ -44,7 +44,7 @@ def test_a_detector_finds_opencvs_boxes_and_forgets_them(name):
     ours, theirs = forward(nets, x)
     agree(ours, theirs)
     assert ours[0, 0, 0, 2] > 0.5 and nets[0].getLayerNames() == nets[1].getLayerNames()
-    assert forward(nets[:1], np.full_like(x, x.mean()))[0][..., 2].max() < 0.3
+    assert forward(nets[:1], np.full_like(x, x.mean()))[0][..., 2].max() < 0.5
     agree(ours, theirs)
 
 

@@ -12,6 +12,7 @@ from demitasse.ops import suppress
 from tests.caffe_files import agree, small_ssd, text
 
 RANDOM = '{ type: "gaussian" }'
+DEPTHWISE = f"num_output: 6 group: 6 kernel_size: 3 weight_filler {RANDOM}"
 SHAPE = (2, 6, 5, 7)
 X = torch.randn(SHAPE, generator=torch.Generator().manual_seed(0)) * 4
 
@@ -36,7 +37,7 @@ def both_libraries(prototxt, inputs, folder):
     [
         ("Permute x > a | permute_param { order: [0, 3, 1, 2] }", []),
         (f"Normalize x > a | norm_param {{ across_spatial: false channel_shared: false scale_filler {RANDOM} }}", []),
-        ("Normalize x > a | norm_param { across_spatial: true channel_shared: true }", []),
+        ("Normalize x > a | norm_param { across_spatial: false channel_shared: false }", []),
         (
             "PriorBox x y > a | prior_box_param { min_size: 9.5 max_size: 30 aspect_ratio: [2, 3] variance: 1 }",
             [np.ones((2, 3, 40, 50))],
@@ -52,7 +53,7 @@ def both_libraries(prototxt, inputs, folder):
         ("ReLU6 x > a", []),
         ("Swish x > a", []),
         (
-            f"ConvolutionDepthwise x > a | convolution_param {{ num_output: 6 group: 6 kernel_size: 3 weight_filler {RANDOM} }}",
+            f"ConvolutionDepthwise x > a | convolution_param {{ {DEPTHWISE} }}",
             [],
         ),
         ("ShuffleChannel x > a | shuffle_channel_param { group: 2 }", []),
@@ -138,6 +139,7 @@ def _unpooled(x):
             "Pooling x > p | pooling_param { global_pooling: true };Axpy p x x > a",
             lambda x: x.amax((2, 3), True) * x + x,
         ),
+        ("Normalize x > a", lambda x: x / x.flatten(1).norm(dim=1).view(2, 1, 1, 1)),
         ("Event x > a", lambda x: x),
         (
             "DummyData > d | dummy_data_param { shape { dim: [2, 6, 5, 7] } data_filler { value: 2 } };Eltwise x d > a",

@@ -1,5 +1,6 @@
 """Nets against what Caffe computed for them, through `dt.load` and `caffe.Net`."""
 
+import copy
 import json
 import warnings
 
@@ -29,6 +30,9 @@ def check_module(net, data, has_gradient, floor=1):
 
     for key, expected in data["param"].items():
         agree(blob(key), expected, key)
+    with torch.no_grad():  # Fused. On a copy, as a forward can change a state.
+        for name, y in copy.deepcopy(net)(**data["in"]).items():
+            agree(y, data["out"][name], name, floor)
     inputs = {name: torch.tensor(x, requires_grad=True) for name, x in data["in"].items()}
     got = net(**inputs, outputs=[*data["out"], *data["blob"]])
     for name, expected in (data["out"] | data["blob"]).items():

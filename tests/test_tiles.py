@@ -12,7 +12,7 @@ from demitasse.style.tiles import Tiling
 from tests.caffe_files import text, write_vgg16
 from tests.test_style import CPU, example, paint, tensor
 
-HEIGHT, WIDTH = 171, 235
+HEIGHT, WIDTH = 219, 235
 
 
 def whole_and_tiled(options, masks, most_pixels):
@@ -44,7 +44,7 @@ def regions():
 
 @pytest.mark.parametrize("masks", [[None], regions()], ids=["plain", "masked"])
 def test_tiles_give_the_whole_pictures_loss_and_gradient(masks):
-    check(StyleOptions(), masks, 160 * 200)
+    check(StyleOptions(), masks, 190**2)
 
 
 def test_tiles_with_other_layers_and_average_pooling():

@@ -60,7 +60,8 @@ def _shares(name: str, weights: Sequence[Any]) -> list[float]:
 def layer_shares(name: str, layers: Layers) -> dict[str, float]:
     """From `"a,b:2"`, `["a", "b:2"]` or `{"a": 1, "b": 2}`."""
     if not isinstance(layers, Mapping):
-        layers = dict((*item.rsplit(":", 1), 1)[:2] for item in _items(layers))
+        pairs = [(*item.rsplit(":", 1), "1") for item in _items(layers)]
+        layers = {pair[0]: pair[1] for pair in pairs}
     return {layer: share for layer, share in zip(layers, _shares(name, list(layers.values())), strict=True) if share}
 
 

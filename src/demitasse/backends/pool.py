@@ -4,6 +4,8 @@ Touching fresh memory costs a page fault every 4 KB, which takes longer than any
 come from a pool, which takes a block back when the last tensor that views it dies.
 """
 
+import ctypes
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +20,8 @@ from demitasse.backends.layout import Spec
 SMALLEST = 1 << 20  # The C library keeps smaller blocks itself.
 CAPACITY = 1 << 29  # Bytes of idle blocks.
 _ALIGNMENT = 64
+# glibc keeps the gaps in its heap, hundreds of MB after a change of size, until it is asked for them.
+_trim: Callable[[int], int] = getattr(ctypes.CDLL(None), "malloc_trim", int) if sys.platform == "linux" else int
 
 # Oldest first. There is no lock: the garbage collector can return a block in the middle of any line, and a lock could
 # be held across a fork. Whoever pops a key owns its block.
@@ -46,6 +50,10 @@ def aligned_bytes(size: int) -> NDArray[np.uint8]:
     return block[start : start + size]
 
 
+def aligned_copy(x: Tensor) -> Tensor:
+    return torch.from_numpy(aligned_bytes(x.nbytes)).view(x.dtype).view(x.shape).copy_(x)
+
+
 def _take(size: int) -> NDArray[np.uint8]:
     # The closest fit; among equals the newest, which is the likeliest to be in the cache.
     fitting = [(key, block) for key, block in reversed(_idle.copy().items()) if size <= block.size <= size * 2.4]
@@ -72,6 +80,7 @@ def _give_back(loan: weakref.ref[NDArray[np.generic]]) -> None:
 def looping() -> Iterator[None]:
     """For a loop that needs the same blocks again and again: none is dropped until it ends, and then all are."""
     empty_cache()
+    _trim(0)
     _loops.append(None)
     try:
         yield

@@ -59,6 +59,7 @@ class Net:
         self._ranges: dict[tuple[int, int], _Range] = {}
         self._varying = self._blobs(graph.varying_values())
         self._keeps_all, self._device = False, torch.device("cpu")
+        self._module.executor.is_sealed = not any(node.layer.training for node in graph.nodes if not node.is_automatic)
         for name, shape in self._module.inputs.items():
             self.blobs[name].reshape(*(0,) if shape is None else shape)
         if None not in self._module.inputs.values():
@@ -89,13 +90,16 @@ class Net:
 
     def _weights_of(self, node: Node) -> list[Weight]:
         tensors = parameters.own_tensors(node.layer)
-        return [self._weights.setdefault(id(x), Weight(x, self._keep_all)) for x in tensors]
+        return [self._weights.setdefault(id(x), Weight(x, self._unseal)) for x in tensors]
 
-    def _keep_all(self) -> None:
+    def _unseal(self) -> None:
         """Blobs that no one has read are computed when someone does, which is wrong once a weight can have changed."""
         self._keeps_all = True
         for done in filter(None, set(self._passes)):
             done.compute()
+        if self._module.executor.is_sealed:
+            self._module.executor.is_sealed = False
+            self._module.executor.forget_weights()
 
     def _index(self, name: str | None, default: int) -> int:
         if name is not None and name not in self._layer_names:
@@ -208,7 +212,7 @@ class Net:
 
     def copy_from(self, weights: Source) -> None:
         """Load the weights of the layers that the file has."""
-        self._keep_all()
+        self._unseal()
         self._move()
         layers, source = [node.layer for node in self._nodes], sources.describe(weights, "weights")
         pairs = parameters.pair(layers, weight_files.read(weights))

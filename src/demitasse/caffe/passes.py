@@ -37,7 +37,7 @@ class Pass:
         """By default, all."""
         if missing := [value for value in (self._made if wanted is None else wanted) if value not in self.values]:
             with torch.no_grad():
-                results = self._executor.run(self.values, missing, self._taping if tapes else None)
+                results = self._executor.run(self.values, missing, self._taping if tapes else None, not tapes)
             self.values.update(zip(missing, results, strict=True))
 
     def value(self, value: int) -> Tensor:

@@ -3,13 +3,14 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from demitasse.options import StyleOptions
 
 Command = Callable[..., None]
+_ANNOTATED: Any = Annotated  # Of a type that is known only at run time.
 
 
 def with_style_options(*names: str) -> Callable[[Command], Command]:
@@ -20,7 +21,7 @@ def with_style_options(*names: str) -> Callable[[Command], Command]:
         for field in (field for field in dataclasses.fields(StyleOptions) if not names or field.name in names):
             about, flag = field.metadata, f"--{field.name.replace('_', '-')}"
             option = typer.Option(flag, help=about["help"], metavar="|".join(filter(None, about["choices"])) or None)
-            kind = Annotated[about["kind"], option]  # type: ignore[name-defined]
+            kind = _ANNOTATED[about["kind"], option]
             options.append(
                 inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=kind)
             )

@@ -66,13 +66,15 @@ def _paint(content: Path | None, styles: list[Path], output: Path | None, option
                 last[:] = [step]
                 show(step)
 
-            places = {"output": wanted, "replace": bool(output), "distributed": distributed}
+            places: dict[str, Any] = {"output": wanted, "replace": bool(output), "distributed": distributed}
             result = demitasse.stylize(content, styles, on_step=on_step, **places | options)
     except KeyboardInterrupt:
         if not last:
             print("demitasse: stopped before the first step, so nothing was saved", file=sys.stderr)
         elif _is_first_rank():
-            path = last[0].save(output) or output if output else saving.save_as_new(last[0].save, wanted)
+            if output:
+                last[0].save(output)
+            path = output or saving.save_as_new(last[0].save, wanted)
             print(
                 f"Stopped early; saved the best picture so far as {typer.format_filename(path)}. To go on, add --resume"
             )

@@ -8,10 +8,14 @@ from torch import Tensor
 
 from demitasse import memory
 from demitasse.net import parameters
+from demitasse.net.fused import Chain
 from demitasse.net.graph import Graph, Node
+from demitasse.net.guard import Guard, suit
 from demitasse.net.layers.base import Layer, as_tuple, blaming, count, named, require
 from demitasse.net.layers.inputs import Input
 from demitasse.net.limits import Shape, check_blob
+from demitasse.net.rewrite import Rewrite
+from demitasse.ops.inference import Convolution
 
 Watch = Callable[[Node, list[Tensor]], Any]  # Calls a node's layer on its bottoms.
 _KEPT = 256
@@ -32,20 +36,47 @@ def _remembered(cache: dict[Any, Any], key: Any, make: Callable[[], Any]) -> Any
     return found
 
 
+def _steps(nodes: Sequence[Node], given: Collection[int], keep: Collection[int], names: Sequence[str]) -> list[Step]:
+    steps, needed = [], set(keep)
+    for node in reversed(nodes):
+        if wanted := [value for value in node.outputs if value in needed and value not in given]:
+            if isinstance(node.layer, Input):
+                raise ValueError(f"the input {names[wanted[0]]!r} is missing")
+            steps.append(Step(node, tuple({*node.inputs, *node.outputs} - needed)))
+            needed.update(node.inputs)
+    return steps[::-1]
+
+
+class _Rewrites(NamedTuple):
+    """What has been made from one generation of the weights."""
+
+    generation: int
+    plans: dict[Any, tuple[list[Step], tuple[int, ...]]]
+    folded: dict[Chain, Convolution]
+
+
 class Executor:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    """Where no weight needs a gradient, on the CPU, it runs a rewritten plan.
+
+    `is_sealed` promises that the net is at rest and that no one else can reach its weights, which saves checking.
+    """
+
+    def __init__(self, graph: Graph, is_sealed: bool = False) -> None:
+        self.graph, self.is_sealed = graph, is_sealed
         self._plans: dict[Any, list[Step]] = {}
         self._checked: dict[Any, dict[int, Shape]] = {}
+        self._guard: Guard | None = None
+        self._rewrites = _Rewrites(0, {}, {})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts afresh: plans hold addresses."""
+        return Executor, (self.graph, self.is_sealed)
+
+    def forget_weights(self) -> None:
+        self._guard, self._rewrites = None, _Rewrites(0, {}, {})
 
     def _make_plan(self, given: Collection[int], keep: Collection[int]) -> list[Step]:
-        steps, needed = [], set(keep)
-        for node in reversed(self.graph.nodes):
-            if wanted := [value for value in node.outputs if value in needed and value not in given]:
-                require(not isinstance(node.layer, Input), f"the input {self.graph.names[wanted[0]]!r} is missing")
-                steps.append(Step(node, tuple({*node.inputs, *node.outputs} - needed)))
-                needed.update(node.inputs)
-        return steps[::-1]
+        return _steps(self.graph.nodes, given, keep, self.graph.names)
 
     def plan(self, given: tuple[int, ...], keep: tuple[int, ...]) -> list[Step]:
         return _remembered(self._plans, (given, keep), lambda: self._make_plan(given, keep))
@@ -91,14 +122,41 @@ class Executor:
         key = tuple(given), keep, *(x.shape for x in given.values())
         return _remembered(self._checked, key, lambda: self._check(given, keep))
 
-    def run(self, given: Mapping[int, Tensor], keep: Sequence[int], watch: Watch | None = None) -> list[Tensor]:
+    def _can_rewrite(self, given: Mapping[int, Tensor]) -> bool:
+        if not suit(given.values()):
+            return False
+        if self.is_sealed:
+            return True
+        self._guard = guard = self._guard or Guard([node.layer for node in self.graph.nodes if not node.is_automatic])
+        if (allows := guard.allows()) and guard.generation != self._rewrites.generation:
+            self._rewrites = _Rewrites(guard.generation, {}, {})
+        return allows
+
+    def _rewritten(self, given: Mapping[int, Tensor], keep: tuple[int, ...]) -> tuple[list[Step], tuple[int, ...]]:
+        _, plans, folded = self._rewrites
+
+        def rewrite() -> tuple[list[Step], tuple[int, ...]]:
+            axes = {value: len(shape) for value, shape in self.checked_shapes(given, keep).items()}
+            nodes = [step.node for step in self.plan(tuple(given), keep)]
+            with torch.inference_mode(False):
+                new = Rewrite(
+                    nodes, keep, axes, lambda chain: folded.get(chain) or folded.setdefault(chain, chain.folded())
+                )
+            return _steps(new.nodes, given, new.keep, self.graph.names), new.keep
+
+        return _remembered(plans, (tuple(given), keep, *(x.ndim for x in given.values())), rewrite)
+
+    def run(
+        self, given: Mapping[int, Tensor], keep: Sequence[int], watch: Watch | None = None, fuses: bool = True
+    ) -> list[Tensor]:
         """The values `keep`, from only the layers that they need."""
         values, keep = dict(given), tuple(keep)
         if torch.compiler.is_compiling():
             steps = self._make_plan(values, keep)
         else:
-            steps = self.plan(tuple(values), keep)
             self.checked_shapes(values, keep)
+            is_rewritten = fuses and self._can_rewrite(values)
+            steps, keep = self._rewritten(values, keep) if is_rewritten else (self.plan(tuple(values), keep), keep)
         for node, frees in steps:
             bottoms = [values[value] for value in node.inputs]
             for place in node.detached:

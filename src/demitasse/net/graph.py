@@ -6,7 +6,7 @@ blob's name moves on to it: no tensor is ever changed.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from demitasse.net import layers as _families  # noqa: F401  Registers the built-in types.
 from demitasse.net.definition import Entry
@@ -19,7 +19,7 @@ Kinds = Mapping[str, type[Layer]]  # By `type_key`.
 
 
 class Node(NamedTuple):
-    layer: Layer
+    layer: Any  # A `Layer`; or after a rewrite, a step that stands for several.
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     detached: tuple[int, ...] = ()  # The places of the bottoms that get no gradient.

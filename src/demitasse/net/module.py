@@ -96,7 +96,10 @@ class Net(torch.nn.Module):
         if unknown := [name for name in names if name not in self.graph.blobs]:
             raise ValueError(f"the net has no blob {_listed(unknown)}; its `blobs` lists those that it has")
         given = {self.input_values[name]: self.as_input(name, x) for name, x in self._by_name(inputs, named).items()}
-        return dict(zip(names, self.executor.run(given, [self.graph.blobs[name] for name in names]), strict=True))
+        tops = self.executor.run(given, [self.graph.blobs[name] for name in names])
+        if all(x.is_contiguous() for x in given.values()):  # Whichever layout the layers have worked in.
+            tops = [y.contiguous() for y in tops]
+        return dict(zip(names, tops, strict=True))
 
     def loss(self, outputs: Mapping[str, Tensor]) -> Tensor:
         """What Caffe would minimise, from the result of a call: the outputs, summed by their `loss_weights`."""

@@ -46,5 +46,7 @@ def by_layer(net: Net, inputs: Sequence[Tensor], repeats: int) -> dict[Layer, li
         return [y.detach() for y in tops]
 
     with torch.no_grad():
-        net.executor.run(dict(zip(net.input_values.values(), inputs, strict=True)), range(len(net.graph.names)), watch)
+        net.executor.run(
+            dict(zip(net.input_values.values(), inputs, strict=True)), range(len(net.graph.names)), watch, fuses=False
+        )
     return times

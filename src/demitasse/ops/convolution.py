@@ -18,26 +18,27 @@ from demitasse.backends.layout import Spec
 from demitasse.ops._define import is_eager, is_plain, needs_reference
 
 
-def pooled(y: Tensor, pooling: str | None) -> Tensor:
-    return F.max_pool2d(y, 2) if pooling == "max" else F.avg_pool2d(y, 2) if pooling else y
+def pooled(y: Tensor, pooling: str | None, rounds_up: bool = False) -> Tensor:
+    return F.max_pool2d(y, 2, ceil_mode=rounds_up) if pooling == "max" else F.avg_pool2d(y, 2) if pooling else y
 
 
 def reference(x: Tensor, filters: Filters) -> Tensor:
-    padding, relu, pooling = filters.fused
+    padding, relu, pooling, rounds_up = filters.fused
     y = F.conv2d(x, filters.weight, filters.bias, padding=padding)
-    return pooled(y.relu_() if relu else y, pooling)
+    return pooled(y.relu_() if relu else y, pooling, rounds_up)
 
 
 def _reference_gradient(dy: Tensor, gates: Tensor, filters: Filters, shape: tuple[int, ...]) -> Tensor:
     """The backward in plain PyTorch, which can be differentiated again."""
-    padding, relu, pooling = filters.fused
+    padding, relu, pooling, _ = filters.fused
     if pooling:
         dy = dy.repeat_interleave(2, 2).repeat_interleave(2, 3) / (4 if pooling == "average" else 1)
     if relu or pooling:
         places = torch.stack([gates[:, : dy.shape[1]] & 1 << place for place in range(4)], 2).flatten(1, 2)
         dy = torch.where(F.pixel_shuffle(places, 2)[:, :, : dy.shape[2], : dy.shape[3]] > 0, dy, 0)
     if pooling:
-        dy = F.pad(dy, (0, shape[3] % 2, 0, shape[2] % 2))
+        height, width = Fused(padding).sides(shape)
+        dy = F.pad(dy, (0, width - dy.shape[3], 0, height - dy.shape[2]))
     return F.conv_transpose2d(dy, filters.weight, padding=padding)
 
 
@@ -46,10 +47,7 @@ class _Plan:
 
     def __init__(self, shape: tuple[int, ...], outputs: int, fused: Fused, recorded: bool, threads: int) -> None:
         kernels, cpu = backends.kernels("numba", "convolution"), torch.device("cpu")
-        sides = (
-            (side + 2 * pad - 2) >> bool(fused.pooling) for side, pad in zip(shape[2:], fused.padding, strict=True)
-        )
-        x, y = Spec(shape, torch.float32, True), Spec((shape[0], outputs, *sides), torch.float32, True)
+        x, y = Spec(shape, torch.float32, True), Spec((shape[0], outputs, *fused.sides(shape)), torch.float32, True)
         gated = recorded and bool(fused.relu or fused.pooling)
         gates = kernels.gates(y, fused) if gated else Spec((0, 0, 0, 0), torch.int8, False)
         self.shape, self._forward = shape, kernels.forward(x, y, fused, gated)
@@ -93,10 +91,8 @@ def _has_kernel(x: Tensor, filters: Filters) -> bool:
     """What does not fit goes to the reference, which has the errors for it."""
     if not (is_eager(x) and x.is_cpu and x.ndim == 4 and x.numel() and backends.choose(x) == "numba"):
         return False
-    weight, (padding, _, pooling) = filters.weight, filters.fused
-    fits = x.shape[1] == weight.shape[1] and min(x.shape[2] + 2 * padding[0], x.shape[3] + 2 * padding[1]) > 2 + bool(
-        pooling
-    )
+    weight = filters.weight
+    fits = x.shape[1] == weight.shape[1] and min(filters.fused.sides(x.shape)) > 0
     return fits and weight.is_cpu and x.dtype == weight.dtype == torch.float32
 
 

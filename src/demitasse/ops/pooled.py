@@ -40,17 +40,27 @@ def squared_distance(x: Tensor, target: Tensor) -> Tensor:
     return _SquaredDistance.apply(x, target)
 
 
+def _part_like(x: Tensor, part: Tensor, is_alone: bool) -> Tensor:
+    """Memory for a part. If it is the only one, it is as large as `x`, so that the gradient of `x` can take it over."""
+    strides = Spec(tuple(part.shape), x.dtype, layout.is_interleaved(x)).strides
+    return _allocator(x if is_alone else part, x.dtype)(x).as_strided(part.shape, strides)
+
+
 class _Parts(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, *parts: tuple[tuple[slice, ...], Tensor | None]) -> tuple[Tensor, ...]:
         ctx.allocate, ctx.parts = _allocator(x, x.dtype), parts
-        copies = [(_allocator(x[box], x.dtype)(x), x[box], weights) for box, weights in parts]
+        copies = [(_part_like(x, x[box], len(parts) == 1), x[box], weights) for box, weights in parts]
         return tuple(out.copy_(part) if w is None else torch.mul(part, w, out=out) for out, part, w in copies)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        dx = ctx.allocate(gradients[0]).zero_()
-        for dy, (box, weights) in zip(gradients, ctx.parts, strict=True):
+        dx, ((box, weights), *others) = ctx.allocate(gradients[0]), ctx.parts
+        dx[box].copy_(gradients[0]) if weights is None else torch.mul(gradients[0], weights, out=dx[box])
+        for axis in (2, 3):
+            start, end, _ = box[axis].indices(dx.shape[axis])
+            dx.movedim(axis, 0)[:start] = dx.movedim(axis, 0)[end:] = 0
+        for dy, (box, weights) in zip(gradients[1:], others, strict=True):
             dx[box].add_(dy) if weights is None else dx[box].addcmul_(dy, weights)
         return dx, *[None] * len(gradients)
 

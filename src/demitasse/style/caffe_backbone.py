@@ -65,7 +65,8 @@ class CaffeBackbone(Backbone):
         self._net, self._source = module.unfilled(net, weights), str(weights)
         if not self._net.inputs:
             raise ValueError(f"the backbone {str(options.backbone)!r} has no input")
-        self._net.requires_grad_(False).to(device)
+        self._net.requires_grad_(False).to(device).eval()
+        self._net.executor.is_sealed = True
         self._lacking, self._input = set(self._net.lacking_weights()), next(iter(self._net.input_values.values()))
         self.device, self.dtype, self.preprocessing = (
             device,

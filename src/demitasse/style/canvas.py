@@ -74,7 +74,7 @@ class Canvas:
         return round(self.size[0] / reduction), round(self.size[1] / reduction)
 
     def content(self, size: Size) -> Tensor | None:
-        return self.photo and colours.colours_and_alpha(self.photo, size, self._device)[0]
+        return colours.colours_and_alpha(self.photo, size, self._device)[0] if self.photo else None
 
     def mask_tensors(self, size: Size) -> list[Tensor]:
         return [colours.as_tensor(mask, size, self._device) for mask in self.masks]

@@ -33,7 +33,7 @@ class Position:
 
     @classmethod
     def of(cls, plain: dict[str, Any], device: torch.device) -> "Position":
-        state = {name: v.to(device) if torch.is_tensor(v) else v for name, v in plain["state"].items()}
+        state: dict[str, Any] = {name: v.to(device) if torch.is_tensor(v) else v for name, v in plain["state"].items()}
         return cls(plain["budget"], plain["scale"], plain["steps"], plain["work"], State(**state))
 
 

@@ -50,6 +50,7 @@ def repeatable(device: torch.device) -> Iterator[None]:
 
 def budget(options: StyleOptions, device: torch.device) -> float:
     """The bytes that a run may take, the libraries included."""
+    free: float
     if device.type == "cuda":
         free = (
             torch.cuda.mem_get_info(device)[0]

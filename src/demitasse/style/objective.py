@@ -126,15 +126,16 @@ class Objective:
         ]
         features = self._encoder.backbone.features(seen, layers)
         sums: Sums = {("tv", ""): tv_loss(parts(seen, (tile.own(beyond=1), None))[0])}
-        # The backward then starts with the largest features, whose memory the smaller gradients can take over.
-        for layer in sorted(layers, key=lambda layer: features[layer].numel()):
+        weighted: list[tuple[Key, float, Tensor]] = []
+        for layer in sorted(layers, key=lambda layer: -features[layer].numel()):
+            whole, terms = features.pop(layer), self._styles.get(layer, [])
             if ("content", layer) in self._weights:
-                (own,) = parts(features[layer], (tile.own(self._encoder.strides[layer]), None))
+                (own,) = parts(whole, (tile.own(self._encoder.strides[layer]), None))
                 sums["content", layer] = squared_distance(own, self._content[tile][layer])
-            if terms := self._styles.get(layer):
-                weighted = parts(features[layer], *(weighting.part(tile) for _, weighting, _ in terms))
-                sums |= {key: gram(part, alpha=scale) for (key, _, scale), part in zip(terms, weighted, strict=True)}
-        return sums
+            copies = parts(whole, *(weighting.part(tile) for _, weighting, _ in terms)) if terms else ()
+            weighted += [(key, scale, part) for (key, _, scale), part in zip(terms, copies, strict=True)]
+        # The backward then starts with the largest features, whose memory the smaller gradients can take over.
+        return sums | {key: gram(part, alpha=scale) for key, scale, part in reversed(weighted)}
 
     def loss(self, sums: Sums) -> Tensor:
         terms = (squared_distance(v, self._targets[key]) if key in self._targets else v for key, v in sums.items())

@@ -40,16 +40,20 @@ def _pyramid(v: Tensor) -> list[Tensor]:
 
 
 def weigh(energy: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-    """The running mean of the gradient's square over patches, with this one added; and `W` from it."""
+    """The running mean of the gradient's square over patches, with this one added; and `W` for the patches."""
     patches = F.avg_pool2d(gradient.square().sum(1, keepdim=True), 4, ceil_mode=True)
     energy = energy * _MEMORY + (patches / patches.mean()).nan_to_num(1, 1)
     nearby = F.avg_pool2d(F.pad(energy, (1, 1, 1, 1), "replicate"), 3, 1)
-    return energy, F.interpolate((nearby / nearby.mean() + _FLOOR).rsqrt(), gradient.shape[2:], mode="bilinear")
+    return energy, (nearby / nearby.mean() + _FLOOR).rsqrt()
+
+
+def _at_pixels(weights: Tensor, v: Tensor) -> Tensor:
+    return F.interpolate(weights, v.shape[2:], mode="bilinear")
 
 
 def apply(v: Tensor, weights: Tensor) -> Tensor:
     """The guess times `v`, in the memory of `v`."""
-    *finer, total = _pyramid(v.mul_(weights))
+    *finer, total = _pyramid(v.mul_(weights := _at_pixels(weights, v)))
     for level in reversed(finer):
         rows = _spread(total, total.new_zeros(*total.shape[:3], level.shape[3]), 3, 1)
         total = _spread(rows, level, 2, _GAIN)
@@ -58,4 +62,6 @@ def apply(v: Tensor, weights: Tensor) -> Tensor:
 
 def norm(v: Tensor, weights: Tensor) -> Tensor:
     """`v · apply(v)`, for half the work."""
-    return torch.stack([(u := level.flatten()) @ u * _GAIN**n for n, level in enumerate(_pyramid(v * weights))]).sum()
+    return torch.stack(
+        [(u := level.flatten()) @ u * _GAIN**n for n, level in enumerate(_pyramid(v * _at_pixels(weights, v)))]
+    ).sum()

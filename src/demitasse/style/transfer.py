@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from pathlib import Path
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from demitasse import pictures
 from demitasse.backends import pool
+from demitasse.options import StyleOptions
 from demitasse.pictures import Source
 from demitasse.style import canvas, colours, hardware, saving, schedule, styles
 from demitasse.style.canvas import Canvas
@@ -80,7 +81,7 @@ class Transfer:
             layer: torch.stack([g[layer] * share for g, share in zip(grams, blend, strict=True)]).sum(0)
             for layer in grams[0]
         }
-        return [Region(mixed, *masks)]
+        return [Region(mixed, masks[0] if masks else None)]
 
     def _objective_at(self, work: Work, reduction: int) -> Objective:
         (width, height), device = (size := self._canvas.reduced(reduction)), self._studio.device
@@ -113,12 +114,12 @@ class Transfer:
         about = done, state.losses[-1], self._canvas.reduced(reduction), position.work / (position.work + later)
         return Step(state.x, self._canvas, self._inputs, *about), left <= 0
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Generator[Step, None, None]:
         """Run, yielding after each evaluation. A run that goes on from a checkpoint first yields where it is."""
         position, paint = self._position, None
         for scale, reduction in list(enumerate(self._reductions))[position.scale :]:
             if scale > position.scale:
-                paint, position.state, position.scale = position.state and position.state.x, None, scale
+                paint, position.state, position.scale = position.state.x if position.state else None, None, scale
             vars(self).pop("_objective", None)
             (work, history), size = self._work(reduction, self._studio.dtype), self._canvas.reduced(reduction)
             self._objective, step, is_done = self._objective_at(work, reduction), None, False
@@ -129,6 +130,7 @@ class Transfer:
                 position.state = State.at(
                     self._canvas.start(size) if paint is None else colours.resized(paint, size), history
                 )
+            paint = None
             with pool.looping():
                 for state in () if is_done else minimise(self._evaluator(work, size), position.state):
                     position.steps, position.work = position.steps + 1, position.work + 1 / reduction**2

@@ -4,7 +4,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-import demitasse
+from demitasse.style.api import stylize
 from demitasse.style.results import Result, Step
 
 
@@ -30,7 +30,7 @@ class Job(threading.Thread):
 
     def run(self) -> None:
         try:
-            self.result = demitasse.stylize(*self._arguments, on_step=self._on_step, **self._options)
+            self.result = stylize(*self._arguments, on_step=self._on_step, **self._options)
         except _Stopped:
             pass
         except Exception as error:

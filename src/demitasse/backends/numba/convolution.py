@@ -12,13 +12,12 @@ from demitasse.backends.geometry import ceil_div, round_up
 from demitasse.backends.layout import Spec
 from demitasse.backends.numba.convolution_kernel import BAND, GROUP, ROW, Job, convolve
 from demitasse.backends.numba.launch import Launch, Run, Scratch, lane_count, worker_count
-from demitasse.backends.numba.matrix import ROWS
+from demitasse.backends.numba.matrix import ROWS, WEIGHT_ROWS, share_out
 from demitasse.backends.numba.pixels import LINE, UNPOOLED, Pixels, Windows
 from demitasse.backends.numba.winograd import filter_transform
 
 _LANES = lane_count(torch.float32, 2)
 _KEPT_FILTERS = 256**2  # More than these are not kept transformed, which takes up to seven times their memory.
-_WEIGHT_ROWS = 12  # Getting the weights takes as long as multiplying this many tiles with them.
 
 
 def _group_sizes(inputs: int, outputs: int) -> tuple[int, int]:
@@ -38,7 +37,7 @@ def _pack(weight: Tensor, m: int | None) -> Tensor:
         packed = torch.einsum("ia,jb,oplckab->oicjpkl", g, g, taps)
     else:
         packed = taps.permute(0, 3, 1, 4, 5, 6, 2)
-    return torch.from_numpy(pool.aligned_bytes(packed.nbytes)).view(torch.float32).view(packed.shape).copy_(packed)
+    return pool.aligned_copy(packed)
 
 
 def _packed(filters: Filters, m: int | None, backward: bool) -> tuple[Tensor, Tensor]:
@@ -52,20 +51,9 @@ def _packed(filters: Filters, m: int | None, backward: bool) -> tuple[Tensor, Te
     return filters.packed[m, backward]
 
 
-def _share_out(bands: int, groups: int, most: int, workers: int) -> tuple[int, int]:
-    """Into how many blocks to cut the bands, and among how many threads to share each block's groups."""
-
-    def time(blocks: int, shares: int) -> float:
-        # Each share transforms its block again, and each block reads the weights again.
-        rows, own = ceil_div(bands, blocks) * ROWS, ceil_div(groups, shares)
-        return ceil_div(blocks * shares, workers) * (rows * (own + 0.25) + _WEIGHT_ROWS * own)
-
-    least = ceil_div(bands, most)
-    choices = [
-        (min(round_up(least, workers // math.gcd(workers, shares)), bands), shares)
-        for shares in range(1, min(groups, workers) + 1)
-    ]
-    return min(choices, key=lambda choice: time(*choice))
+def _products(m: int, batch: int, height: int, width: int) -> int:
+    """For each filter."""
+    return (m + 2) ** 2 * (round_up(batch * ceil_div(height, m) * ceil_div(width, m), ROWS) + WEIGHT_ROWS)
 
 
 def _launch(batch: int, source: Pixels, target: Pixels, padding: tuple[int, int]) -> tuple[Launch, int | None]:
@@ -73,17 +61,18 @@ def _launch(batch: int, source: Pixels, target: Pixels, padding: tuple[int, int]
     shift = int(target.pooling != UNPOOLED)
     height, width, inputs, outputs = target.height << shift, target.width << shift, source.channels, target.channels
 
-    def products(m: int) -> int:
-        return (m + 2) ** 2 * (round_up(batch * ceil_div(height, m) * ceil_div(width, m), ROWS) + _WEIGHT_ROWS)
-
-    m = min(4, 6, key=products)  # By the shape alone, so that the result does not depend on the number of threads.
+    # By the shape alone, so that the result does not depend on the number of threads.
+    m = min(4, 6, key=lambda m: _products(m, batch, height, width))
     down, across = ceil_div(height, m), ceil_div(width, m)
-    bands, cost = ceil_div(batch * down * across, ROWS), products(m) * inputs * max(outputs // 8, 4)
+    bands, cost = (
+        ceil_div(batch * down * across, ROWS),
+        _products(m, batch, height, width) * inputs * max(outputs // 8, 4),
+    )
     # At that limit, they are not kept either where there are tiles enough for full blocks many times over.
     expands = inputs * outputs + (bands > 128) > _KEPT_FILTERS
     # A small block stays in the second-level cache, but large weights need more tiles to pay for their trip.
     most = 16 if expands else max(math.isqrt(inputs * outputs) // 32, 2)
-    blocks, shares = _share_out(bands, ceil_div(outputs, GROUP), most, worker_count(cost))
+    blocks, shares = share_out(bands, ceil_div(outputs, GROUP), most, worker_count(cost), 0.25)
     block = ceil_div(bands, blocks) * BAND
     sizes = 8 * (GROUP**2 + LINE), 8 * GROUP, 8 * ROW, 6 * ROW, ceil_div(inputs, GROUP) * block, block
     job = Job(
@@ -104,7 +93,27 @@ def gates(y: Spec, fused: Fused) -> Spec:
 def _sides(x: Spec, y: Spec, fused: Fused, gated: bool) -> tuple[Pixels, Pixels]:
     pooling = (None, "max", "average").index(fused.pooling)
     fusion = pooling, int(fused.relu), int(gated), Windows(*gates(y, fused).shape[1:])
-    return Pixels(x.shape[2], x.shape[3], x.channels), Pixels(y.shape[2], y.shape[3], y.channels, *fusion)
+    source = Pixels(x.shape[2], x.shape[3], x.channels, x.channels, 0, x.shape[2], x.shape[3])
+    rows, columns = Fused(fused.padding).sides(x.shape)
+    return source, Pixels(y.shape[2], y.shape[3], y.channels, y.channels, 0, rows, columns, *fusion)
+
+
+def is_quicker(x: Spec, y: Spec, groups: int) -> bool:
+    """Than multiplying each of the nine weights, by a count of cycles."""
+    inputs, outputs, (batch, _, height, width) = x.channels // groups, round_up(y.channels // groups, _LANES), y.shape
+    products = min(_products(m, batch, height, width) for m in (4, 6))
+    transforms = 6 * (round_up(inputs, _LANES // 2) + outputs)
+    return products * (inputs * outputs + transforms) < 9 * round_up(batch * height * width, ROWS) * inputs * outputs
+
+
+def forward_into(x: Spec, y: Spec, filters: Filters, source: int, target: int) -> Run:
+    """From the channels of `x` that start at `source`, into those of `y` that start at `target`."""
+    outputs, inputs = filters.weight.shape[:2]
+    reading, writing = _sides(x, y, filters.fused, False)
+    sides = reading._replace(channels=inputs, first=source), writing._replace(channels=outputs, first=target)
+    launch, m = _launch(x.shape[0], *sides, filters.fused.padding)
+    u, bias = _packed(filters, m, False)
+    return lambda x, y: launch.run(x, x, u, bias, y, y)
 
 
 def forward(x: Spec, y: Spec, fused: Fused, gated: bool) -> Run:

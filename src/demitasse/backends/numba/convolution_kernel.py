@@ -69,7 +69,7 @@ def _transform(x: Ptr, twin: Ptr, gates: Ptr, count: int, place: Place, follows:
     for j in range(2 if follows else 0, side):
         pixels.fetch(x, twin, gates, count, source, (sample, top, left + j + 2), side)
         if is_plain and 0 <= left + j < source.width:
-            start, pitch = x + pixels.offset(source, sample, top, left + j), source.width * source.channels
+            start, pitch = x + pixels.offset(source, sample, top, left + j), source.width * source.pitch
         else:
             start, pitch = column, GROUP
             for i in range(side):
@@ -112,7 +112,7 @@ def _multiply(u: Ptr, bands: int, width: int, x: Ptr, twin: Ptr, coming: int, jo
     pixel_share = coming // ((inputs + GROUP - 1) // GROUP * side * panels * bands)
     shift = int(job.source.pooling != UNPOOLED)
     for row in range(side):
-        pixel = (row >> shift) * job.source.width * inputs + (row & shift) * coming
+        pixel = (row >> shift) * job.source.width * job.source.pitch + (row & shift) * coming
         own = u if job.expands else u + row * ((inputs + GROUP - 1) // GROUP) * stride
         for start in range(0, inputs, GROUP):
             depth, is_last = min(GROUP, inputs - start), start + GROUP >= inputs
@@ -180,7 +180,7 @@ def convolve(first: int, last: int, x: Ptr, twin: Ptr, u: Ptr, bias: Ptr, y: Ptr
             _transform_block(halved(x), halved(twin), halved(gates), start, count, bands, job)
         (sample, top, left), shift = _place(start + count, job), int(job.source.pooling != UNPOOLED)
         pixel = pixels.offset(job.source, sample, top - job.top, left)
-        run = bands * ROWS * job.m * job.source.channels >> 2 * shift
+        run = bands * ROWS * job.m * job.source.pitch >> 2 * shift
         own = range(share * groups // job.shares, (share + 1) * groups // job.shares)
         for group in own:
             c = group * GROUP

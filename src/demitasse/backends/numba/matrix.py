@@ -3,6 +3,7 @@
 Its vectors fill two registers. A *panel* is one vector wide, and is stored row after row without gaps.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from demitasse.backends.numba.memory import Ptr, four_columns, halved, lanes, lo
 from demitasse.backends.numba.vector import Vec, fma, inline, keep_rolled
 
 ROWS = 6  # Twelve sums, the panel's two registers and one factor fit in AVX2's sixteen registers.
+WEIGHT_ROWS = 12  # Getting packed weights takes as long as multiplying this many rows with them.
 _STRIP_BYTES = 1 << 18  # Half of a small second-level cache.
 
 
@@ -62,6 +64,25 @@ def transpose(source: Ptr, pitch: int, rows: int, columns: int, out: Ptr, out_pi
     for j in range(columns - columns % 4, columns):
         for r in range(rows):
             single(out)[j * out_pitch + r] = single(source)[r * pitch + j]
+
+
+def share_out(bands: int, parts: int, most: int, workers: int, preparation: float) -> tuple[int, int]:
+    """Into how many blocks of at `most` bands to cut the rows, and among how many threads to share each block's columns.
+
+    The columns are in `parts`, and making a block's rows ready takes as long as `preparation` of those.
+    """
+
+    def time(blocks: int, shares: int) -> float:
+        # Each share prepares its block again, and each block reads the weights again.
+        rows, own = ceil_div(bands, blocks) * ROWS, ceil_div(parts, shares)
+        return ceil_div(blocks * shares, workers) * (rows * (own + preparation) + WEIGHT_ROWS * own)
+
+    least = ceil_div(bands, most)
+    choices = [
+        (min(round_up(least, workers // math.gcd(workers, shares)), bands), shares)
+        for shares in range(1, min(parts, workers) + 1)
+    ]
+    return min(choices, key=lambda choice: time(*choice))
 
 
 class Product(NamedTuple):

@@ -47,8 +47,8 @@ def _decode(builder: ir.IRBuilder, pointer: PointerType, raw: ir.Value) -> ir.Va
 
 
 def _encode(builder: ir.IRBuilder, pointer: PointerType, v: ir.Value) -> ir.Value:
-    if pointer.stored == "int8":
-        return builder.trunc(v, ir.VectorType(ir.IntType(8), v.type.count))
+    if pointer.stored in ("int8", "int32"):
+        return builder.trunc(v, ir.VectorType(ir.IntType(int(pointer.stored[3:])), v.type.count))
     v = resize_floats(builder, v, ir.DoubleType() if pointer.stored == "float64" else ir.FloatType())
     return float16.ENCODE[pointer.stored](builder, v) if pointer.is_16_bit else v
 
@@ -234,6 +234,12 @@ def four_columns(typing: Any, p: Ptr, pitch: Any, rows: Any) -> Any:
         return context.make_tuple(builder, result, [shuffle(builder, v, v, range(p.lanes)) for v in columns])
 
     return result(p, types.int64, types.int64), emit
+
+
+@intrinsic
+def located(typing: Any, p: Ptr, address: Any) -> Any:
+    """A pointer like `p`, to an address."""
+    return p(p, types.int64), lambda _, builder, __, values: builder.inttoptr(values[1], values[0].type)
 
 
 @intrinsic

@@ -26,6 +26,10 @@ class Pixels(NamedTuple):
     height: int
     width: int
     channels: int
+    pitch: int  # Of the pixels, which may have more channels than these,
+    first: int  # and some before them.
+    rows: int  # Before the pooling.
+    columns: int
     pooling: int = UNPOOLED
     rectified: int = 0
     gated: int = 0
@@ -36,7 +40,7 @@ class Pixels(NamedTuple):
 @inline
 def offset(tensor: Pixels, sample: int, row: int, column: int) -> int:
     shift = int(tensor.pooling != UNPOOLED)
-    return ((sample * tensor.height + (row >> shift)) * tensor.width + (column >> shift)) * tensor.channels
+    return ((sample * tensor.height + (row >> shift)) * tensor.width + (column >> shift)) * tensor.pitch + tensor.first
 
 
 @inline
@@ -98,8 +102,8 @@ def write(
 ) -> None:
     """`count` channels of the window at a place, from its sums. The next tile is `m` columns on."""
     y, gates, one = y + offset(target, *place), gates + _window(target, *place), zeros(gates) + 1
-    right, below = target.channels, target.width * target.channels
-    has_right, has_below = place[2] + 1 < target.width, place[1] + 1 < target.height
+    right, below = target.pitch, target.width * target.pitch
+    has_right, has_below = place[2] + 1 < target.columns, place[1] + 1 < target.rows
     for c in range(0, count, LINE):
         keep_rolled()
         if target.pooling == UNPOOLED:
@@ -111,6 +115,8 @@ def write(
         keep_rolled()
         s = sums[c], sums[pitches[1] + c], sums[pitches[0] + c], sums[pitches[0] + pitches[1] + c]
         if target.pooling == MAX:
+            if not (has_right and has_below):
+                s = s[0], s[1] if has_right else s[0], s[2] if has_below else s[0], s[0]
             v, gate = _larger(*_larger(s[0], one, s[1], one << 1), *_larger(s[2], one << 2, s[3], one << 3))
             v, gate = _activate(v + bias[c], gate, target)
         else:

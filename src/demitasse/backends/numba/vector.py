@@ -115,6 +115,7 @@ for _name, _floats, _integers in [
     ("mul", _B.fmul, _B.mul),
     ("truediv", _B.fdiv, None),
     ("and_", _B.and_, None),
+    ("xor", _B.xor, None),
     ("lshift", _B.shl, None),
     ("rshift", _B.ashr, None),
 ]:

@@ -1,25 +1,14 @@
 """Convolutions and products"""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch.nn.functional as F
 from torch import Tensor
 
+from demitasse.backends.windows import Window
 from demitasse.net.layers.base import MANY, Layer, axis_of, built_in, count, indices, require, require_same
 from demitasse.net.layers.windows import check_padded, per_axis
 from demitasse.net.limits import Shape, show
-
-
-class Window(NamedTuple):
-    kernel: Shape
-    stride: Shape
-    pad: Shape
-    dilation: Shape
-
-    @property
-    def extent(self) -> Shape:
-        return tuple(d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
 
 
 class _Weighted(Layer):
@@ -89,7 +78,7 @@ class Convolution(_Weighted):
     def flops(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return 2 * sum(map(count, tops)) * count(self.tensors()[0].shape[1:])
 
-    def _filled_up(self, x: Tensor) -> Tensor:
+    def filled_up(self, x: Tensor) -> Tensor:
         """A kernel that overhangs the padded input reads zeros there."""
         lacking = [
             e - 2 * p - side for side, e, p in zip(x.shape[2:], self.window.extent, self.window.pad, strict=True)
@@ -100,7 +89,7 @@ class Convolution(_Weighted):
 
     def _slide(self, x: Tensor) -> Tensor:
         convolve, (_, stride, pad, dilation) = (F.conv1d, F.conv2d, F.conv3d)[x.ndim - 3], self.window
-        return convolve(self._filled_up(x), *self.weight_and_bias(), stride, pad, dilation, self.groups)
+        return convolve(self.filled_up(x), *self.weight_and_bias(), stride, pad, dilation, self.groups)
 
     def forward(self, *bottoms: Tensor) -> list[Tensor]:
         axis = axis_of(self.p.axis, bottoms[0].shape)
@@ -153,7 +142,7 @@ class Im2col(Convolution):
 
     def _slide(self, x: Tensor) -> Tensor:
         axes, window = x.ndim - 2, self.window
-        x = F.pad(self._filled_up(x), [pad for pad in reversed(window.pad) for _ in range(2)])
+        x = F.pad(self.filled_up(x), [pad for pad in reversed(window.pad) for _ in range(2)])
         for axis, (extent, stride, dilation) in enumerate(
             zip(window.extent, window.stride, window.dilation, strict=True)
         ):

@@ -105,7 +105,7 @@ class Pooling(Layer):
         is_plain = not any(name.startswith("kernel") for name in p.given) and stride + pad == (1, 1, 0, 0)
         require(is_plain or not p.global_pooling, "global_pooling takes no kernel, stride or pad")
 
-    def _pool(self, shape: Sequence[int]) -> Pool:
+    def pool_for(self, shape: Sequence[int]) -> Pool:
         return self.pool._replace(kernel=tuple(shape[2:])) if self.p.global_pooling else self.pool
 
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
@@ -119,12 +119,12 @@ class Pooling(Layer):
 
     def forward(self, x: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         if len(self.top_names) == 2:
-            return self._pool(x.shape).with_mask(x)
+            return self.pool_for(x.shape).with_mask(x)
         if self.p.global_pooling and self.p.pool == "AVE":
             return x.mean((2, 3), keepdim=True)
         if self.p.global_pooling and self.p.pool == "MAX":
             return x.flatten(2).max(2).values[..., None, None]
-        return self._pool(x.shape)(x, self.training)
+        return self.pool_for(x.shape)(x, self.training)
 
 
 @built_in("SPP")

@@ -1,0 +1,165 @@
+"""The rewritten net against the plain one, and that nothing else about it shows."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.utils.prune
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import demitasse as dt
+from demitasse import caffe
+from tests.caffe_files import agree, files, text
+
+
+def randomised(prototxt):
+    torch.manual_seed(0)
+    net = dt.load(prototxt).requires_grad_(False)
+    for name, x in net.state_dict().items():
+        x.uniform_(0.5, 2) if name.endswith(("variance", "factor")) else x.normal_(0, max(x[0].numel(), 4) ** -0.5)
+    return net
+
+
+def plainly(net, *inputs, **named):
+    with dt.use_backend("reference"):
+        return net(*inputs, **named)
+
+
+def check(net, x, outputs=None):
+    got, expected = net(x, outputs=outputs), plainly(net, x, outputs=outputs)
+    for name, y in expected.items():
+        agree(got[name], y.numpy(), name)
+        assert got[name].is_contiguous()
+    return got
+
+
+def steps(net, x, outputs=None):
+    names, keep = [], [net.graph.blobs[name] for name in outputs or net.outputs]
+    net.executor.run(
+        {0: x}, keep, lambda node, bottoms: (names.append(type(node.layer).__name__), node.layer(*bottoms))[1]
+    )
+    return names
+
+
+def pairs(*choices):
+    return st.sampled_from(choices).map(lambda n: [n, n]) | st.lists(st.sampled_from(choices), min_size=2, max_size=2)
+
+
+AFTER = [
+    "BatchNorm a > a",
+    "Scale a > a | scale_param { bias_term: true }",
+    "Bias a > a",
+    "ReLU a > a",
+    "ReLU a > a | relu_param { negative_slope: 0.1 }",
+    "PReLU a > a",
+    "ReLU6 a > a",
+    "Dropout a > a",
+    "Eltwise a a > a",
+    "Pooling a > a | pooling_param { kernel_size: 3 stride: 2 pad: 1 }",
+    "Pooling a > a | pooling_param { pool: AVE kernel_size: 3 stride: 2 pad: 2 }",
+    "Pooling a > a | pooling_param { global_pooling: true pool: AVE }",
+]
+
+
+@settings(max_examples=250, deadline=None, derandomize=True, database=None)
+@given(
+    window=st.tuples(pairs(1, 3, 5), pairs(1, 2), pairs(0, 1, 3), pairs(1, 2)) | st.just((3, 1, 1, 1)),
+    channels=st.sampled_from([(3, 20, 1), (40, 70, 1), (66, 96, 2), (6, 9, 3), (8, 8, 8), (21, 21, 21), (32, 32, 32)]),
+    shape=st.tuples(st.integers(1, 3), st.integers(9, 30), st.integers(9, 30)),
+    after=st.lists(st.sampled_from(AFTER), max_size=4),
+    wiring=st.sampled_from(["ReLU a > out", "Eltwise a b > out", "Concat b a b > out"]),
+)
+def test_any_convolution_with_any_layers_after_it(window, channels, shape, after, wiring):
+    fields = "kernel_size: {} stride: {} pad: {} dilation: {} num_output: {} group: {}".format(*window, *channels[1:])
+    first = f"Convolution x > a | convolution_param {{ {fields} }}"
+    side = [layer.replace("> a", "> b").replace(" a ", " b ").replace(" a ", " b ") for layer in (first, *after)]
+    x = 3 * torch.randn(shape[0], channels[0], *shape[1:], generator=torch.Generator().manual_seed(0))
+    check(randomised(text(*side, first, *after, wiring, shapes=[x.shape])), x)
+
+
+BLOCK = (
+    "Convolution x > a | convolution_param { kernel_size: 3 pad: 1 num_output: 32 }",
+    *AFTER[:2],
+    "Eltwise a x > sum",
+    "ReLU sum > sum",
+    "Convolution sum > left | convolution_param { kernel_size: 1 num_output: 5 }",
+    "Convolution sum > right | convolution_param { kernel_size: 3 pad: 1 num_output: 40 }",
+    "ReLU right > right",
+    "Concat left right > out",
+)
+X = torch.randn(2, 32, 14, 17, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture
+def net():
+    return randomised(text(*BLOCK, shapes=[X.shape]))
+
+
+def test_a_block_becomes_two_steps_unless_more_is_asked_for(net):
+    assert steps(net, X) == ["Convolve", "Join"]
+    check(net, X, ["a", "right", "sum", "out"])
+    net.layers["sum"].register_forward_hook(lambda *_: None)
+    assert "Eltwise" in steps(net, X)
+    assert "BatchNorm" in steps(randomised(text(*BLOCK, shapes=[X.shape])).requires_grad_(), X)
+
+
+def test_a_frozen_net_has_the_inputs_gradient(net):
+    x = X.clone().requires_grad_()
+    results = [run(net, x, outputs=["sum", "out"]) for run in (type(net).__call__, plainly)]
+    ours, expected = (torch.autograd.grad(sum(y.square().sum() for y in found.values()), x)[0] for found in results)
+    agree(ours, expected.numpy())
+
+
+def _step_with_a_fused_optimiser(layer):
+    layer.weight.grad = torch.ones_like(layer.weight)
+    torch.optim.SGD([layer.weight], 0.1, fused=True).step()
+
+
+def _swap_two_values(layer):
+    values = layer.bias.numpy()
+    values[[0, 32 - 1]] = values[[32 - 1, 0]]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: layer.weight.data.neg_(),
+        lambda layer: layer.weight.numpy().__setitem__((31, 31, 2, 2), 1),
+        _swap_two_values,
+        _step_with_a_fused_optimiser,
+        lambda layer: setattr(layer.weight, "data", layer.weight.data.transpose(2, 3)),
+        lambda layer: setattr(layer, "bias", torch.nn.Parameter(torch.ones(32), False)),
+        lambda layer: torch.nn.utils.prune.l1_unstructured(layer, "weight", 0.5),
+    ],
+)
+def test_a_changed_weight_takes_effect_however_it_was_written(net, change):
+    before = net(X)["out"]
+    kept = before.clone()
+    change(net.layers["a"])
+    assert not torch.allclose(check(net, X)["out"], before, atol=1e-3) and torch.equal(before, kept)
+
+
+def test_pycaffe_sees_a_write_through_a_view_that_it_gave_long_before():
+    net, x = caffe.Net(*files("net_residual"), caffe.TEST), np.ones((2, 3, 9, 9), np.float32)
+    first, weights = net.forward(x=x, end="a_scale")["a"].copy(), net.params["a_scale"][1].data
+    net.forward(end="a_scale")
+    weights += 1
+    agree(net.forward(end="a_scale")["a"], first + 1)
+
+
+def test_pooling_keeps_nan_and_caffes_empty_windows():
+    x = X.clone()
+    x[0, 3, 4, 4] = torch.nan
+    for method in ("MAX", "AVE"):
+        net = dt.load(
+            text(f"Pooling x > a | pooling_param {{ pool: {method} kernel_size: 1 stride: 2 }}", shapes=[X.shape])
+        )
+        assert steps(net, x) == ["Pool"] and check(net, x)["a"][0, 3, 2, 2].isnan()
+
+
+def test_the_number_of_threads_changes_no_bit(net, threads):
+    results = []
+    for count in (1, 2, 5):
+        threads(count)
+        results.append(net(X)["out"])
+    assert torch.equal(results[0], results[1]) and torch.equal(results[0], results[2])
