@@ -83,9 +83,11 @@ def test_names_ids_and_layers_are_opencvs():
         net.setPreferableBackend(dnn.DNN_BACKEND_OPENCV)
         net.setPreferableTarget(dnn.DNN_TARGET_CPU)
         net.setInput(X, "x", 0.5, (1, 2, 3))
+    start = cv2.getTickCount()
     agree(*(net.forward() for net in nets))
+    elapsed = cv2.getTickCount() - start
     total, each = nets[0].getPerfProfile()
-    assert each.shape == nets[1].getPerfProfile()[1].shape and 0 < each.max() <= total < cv2.getTickFrequency()
+    assert each.shape == nets[1].getPerfProfile()[1].shape and 0 < each.max() <= total <= elapsed
 
 
 def test_files_come_in_either_order_or_as_buffers():

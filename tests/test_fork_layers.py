@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import demitasse as dt
 from demitasse import dnn
-from demitasse.ops import suppress
+from demitasse.ops import detection
 from tests.caffe_files import agree, small_ssd, text
 
 RANDOM = '{ type: "gaussian" }'
@@ -95,8 +95,18 @@ def test_suppression_is_opencvs(threshold, eta):
     boxes, valid = torch.cat([corners, corners + sides / 2], 1), torch.arange(300) < 280
     rectangles = torch.cat([corners, sides / 2], 1)[:280].tolist()
     expected = cv2.dnn.NMSBoxes(rectangles, list(range(280, 0, -1)), 0, threshold, eta).tolist()
-    for function in suppress.suppress, suppress.reference:
-        assert function(boxes, valid, threshold, eta).nonzero().flatten().tolist() == expected
+    assert detection.unsuppressed(boxes, valid, threshold, eta).nonzero().flatten().tolist() == expected
+    rules = detection.Rules(1, True, -1, "CORNER", False, False, 0.0, 300, float(threshold), float(eta), -1)
+    rows = detection.detections(0 * boxes[None], 280.0 - torch.arange(300)[None], torch.stack([boxes, boxes]), rules)
+    assert (280 - rows[:, 2]).tolist() == expected
+
+
+def test_a_box_for_each_class_agrees_with_the_reference():
+    prototxt = small_ssd().replace(b"share_location: true", b"share_location: false").replace(b"put: 16", b"put: 48")
+    net, x = dt.load(prototxt.replace(b"CENTER_SIZE", b"CORNER_SIZE")), torch.randn(2, 3, 27, 35)
+    with dt.use_backend("reference"):
+        expected = net(x)["boxes"]
+    torch.testing.assert_close(net(x)["boxes"], expected)
 
 
 def _unpooled(x):

@@ -33,11 +33,13 @@ def check(net, x, outputs=None):
     return got
 
 
+def kinds(node):
+    return [type(inner.layer).__name__ for inner in getattr(node.layer, "nodes", [node])]
+
+
 def steps(net, x, outputs=None):
     names, keep = [], [net.graph.blobs[name] for name in outputs or net.outputs]
-    net.executor.run(
-        {0: x}, keep, lambda node, bottoms: (names.append(type(node.layer).__name__), node.layer(*bottoms))[1]
-    )
+    net.executor.run({0: x}, keep, lambda node, bottoms: (names.extend(kinds(node)), node.layer(*bottoms))[1])
     return names
 
 

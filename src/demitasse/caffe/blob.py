@@ -12,13 +12,15 @@ from demitasse.net import limits
 from demitasse.net.limits import Shape
 from demitasse.net.weights import Array
 
+Deferred = tuple[Callable[[int], Tensor], int]  # What computes a value, and which.
+
 
 class Slot:
     """A blob's data or its diff. Once `array` exists, it is the truth, and is kept up to date."""
 
     def __init__(self, first: float = 0.0) -> None:
         self.array: Array | None = None
-        self.pending: Tensor | Callable[[], Tensor] | None = None
+        self.pending: Tensor | Deferred | None = None
         self._first = first
 
     @property
@@ -29,8 +31,8 @@ class Slot:
         """The values, in memory that the program cannot write to."""
         if self.array is not None:
             return torch.from_numpy(self.array).clone()
-        if callable(self.pending):
-            self.pending = self.pending()
+        if isinstance(self.pending, tuple):
+            self.pending = self.pending[0](self.pending[1])
         return torch.full(shape, self._first, dtype=torch.float32) if self.pending is None else self.pending
 
     def exposed(self, shape: Shape) -> Array:
@@ -88,6 +90,11 @@ class Blob:
             self.values.reshape(self._shape, shape)
             self.gradient.reshape(self._shape, shape)
             self._shape = shape
+
+    def defer(self, shape: Shape, source: Deferred) -> None:
+        if shape != self._shape:
+            self.reshape(*shape)
+        self.values.pending = source
 
     def put(self, x: Tensor) -> None:
         if x.shape != self._shape:

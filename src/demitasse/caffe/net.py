@@ -1,6 +1,5 @@
 """`caffe.Net`."""
 
-import functools
 import os
 import warnings
 from collections import OrderedDict
@@ -32,7 +31,8 @@ class _Range(NamedTuple):
 
     reads: list[tuple[int, Blob]]
     writes: list[tuple[int, Blob]]  # The last value of each blob.
-    made: list[int]
+    made: tuple[int, ...]
+    is_repeatable: bool
 
 
 class Net:
@@ -115,7 +115,11 @@ class Net:
             origins = {value: node.inputs[0] for node in self._nodes if node.is_automatic for value in node.outputs}
             reads = zip(entering, self._blobs(origins.get(value, value) for value in entering), strict=True)
             last = dict(zip(self._blobs(made), made, strict=True))
-            self._ranges[start, end] = _Range(list(reads), [(value, blob) for blob, value in last.items()], made)
+            writes, is_repeatable = (
+                [(value, blob) for blob, value in last.items()],
+                all(n.layer.is_repeatable() for n in nodes),
+            )
+            self._ranges[start, end] = _Range(list(reads), writes, tuple(made), is_repeatable)
         return self._ranges[start, end]
 
     def _move(self) -> None:
@@ -128,21 +132,20 @@ class Net:
 
     def _forward(self, start: int, end: int, wanted: Sequence[str] = ()) -> None:
         self._move()
-        reads, writes, made = self._range(start, end)
+        reads, writes, made, is_repeatable = self._range(start, end)
         given = {value: blob.values.tensor(blob.shape).to(self._device) for value, blob in reads}
-        is_repeatable = all(node.layer.is_repeatable() for node in self._nodes[start : end + 1])
         eager = {*map(self.blobs.__getitem__, wanted), *self._varying}
         done = Pass(self._module.executor, given, made)
-        shapes = self._module.executor.checked_shapes(given, tuple(made))
+        shapes = self._module.executor.checked_shapes(given, made)
         if self._keeps_all or not is_repeatable:
             done.compute(tapes=not is_repeatable)
         done.compute(value for value, blob in writes if blob.values.array is not None or blob in eager)
+        compute = done.value
         for value, blob in writes:
             if value in done.values:
                 blob.put(done.values[value])
             else:
-                blob.reshape(*shapes[value])
-                blob.values.pending = functools.partial(done.value, value)
+                blob.defer(shapes[value], (compute, value))
         self._passes[start : end + 1] = [done] * (end + 1 - start)
         for weight in () if is_repeatable else self._weights.values():
             weight.download()

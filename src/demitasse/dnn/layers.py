@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from demitasse.net.definition import Entry
 from demitasse.net.graph import Kinds
 from demitasse.net.layers import detection, own
 from demitasse.net.layers.base import Layer, type_key
-from demitasse.net.layers.selection import largest
 from demitasse.net.limits import Shape
 from demitasse.net.weights import Array
 
@@ -29,11 +27,11 @@ class _PriorBox(detection.PriorBox):
 
 
 class _DetectionOutput(detection.DetectionOutput):
-    def _arranged(self, rows: Tensor, kept: Tensor) -> Tensor:
+    def _arranged(self, rows: Tensor, images: int) -> Tensor:
         """Each image's rows by score, and then zeros."""
-        found = [own[mask] for own, mask in zip(rows, kept, strict=True)]
-        ranked = torch.cat([rows.new_empty(0, 7), *(own[largest(own[:, 2], len(own), 0)[1]] for own in found)])
-        return F.pad(ranked, (0, 0, 0, max(len(rows) * self.p.keep_top_k - len(ranked), 0)))
+        found, padded = rows.numpy(force=True), np.zeros((max(images * self.p.keep_top_k, len(rows)), 7), np.float32)
+        padded[: len(found)] = found[np.lexsort((-found[:, 2], found[:, 0]))]
+        return torch.from_numpy(padded)
 
 
 class _MVN(own.MVN):

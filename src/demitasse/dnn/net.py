@@ -12,6 +12,7 @@ from torch import Tensor
 
 from demitasse.dnn import layers
 from demitasse.net import definition, module, sources, weights
+from demitasse.net.blocks import Block
 from demitasse.net.definition import Entry
 from demitasse.net.graph import Node
 from demitasse.net.layers.base import BUILT_IN, type_key
@@ -76,7 +77,7 @@ class Net:
         numbered = list(enumerate(self._layers, 1))[::-1]
         self._ids = {layer.entry.message.name: n for n, layer in numbered} | {layer.name: n for n, layer in numbered}
         self._inputs: dict[str, Tensor] = {}
-        self._device, self._times = torch.device("cpu"), dict[tuple[int, ...], int]()
+        self._device, self._times = torch.device("cpu"), dict[Any, int]()
         self._reset()
 
     def _reset(self) -> None:
@@ -145,8 +146,8 @@ class Net:
 
     def _timed(self, node: Node, bottoms: list[Tensor]) -> Any:
         start = time.perf_counter_ns()
-        tops = node.layer(*bottoms)
-        self._times[node.outputs] = time.perf_counter_ns() - start
+        tops = node.layer.forward(*bottoms)
+        self._times[node.layer] = time.perf_counter_ns() - start
         return tops
 
     def _value(self, name: str | None, net: module.Net, nodes: list[Node]) -> int:
@@ -176,7 +177,10 @@ class Net:
         """The time of the last forward, and of each layer in it, in OpenCV's ticks."""
         import cv2
 
-        ticks = np.array([self._times.get(node.outputs, 0) for node in self._built[1]] if self._built else []) * (
+        times: Counter[Any] = Counter()
+        for step, nanoseconds in self._times.items():  # Layers that are fused count as the first of them.
+            times.update(step.times() if isinstance(step, Block) else {getattr(step, "layer", step): nanoseconds})
+        ticks = np.array([times[node.layer] for node in self._built[1]] if self._built else []) * (
             cv2.getTickFrequency() / 1e9
         )
         return int(ticks.sum()), ticks

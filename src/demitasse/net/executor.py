@@ -136,11 +136,10 @@ class Executor:
         _, plans, folded = self._rewrites
 
         def rewrite() -> tuple[list[Step], tuple[int, ...]]:
-            axes = {value: len(shape) for value, shape in self.checked_shapes(given, keep).items()}
-            nodes = [step.node for step in self.plan(tuple(given), keep)]
+            nodes, shapes = [step.node for step in self.plan(tuple(given), keep)], self.checked_shapes(given, keep)
             with torch.inference_mode(False):
                 new = Rewrite(
-                    nodes, keep, axes, lambda chain: folded.get(chain) or folded.setdefault(chain, chain.folded())
+                    nodes, keep, shapes, lambda chain: folded.get(chain) or folded.setdefault(chain, chain.folded())
                 )
             return _steps(new.nodes, given, new.keep, self.graph.names), new.keep
 

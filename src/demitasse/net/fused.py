@@ -1,25 +1,23 @@
-"""The steps that stand for several layers at inference. Each is called as its layers would be."""
+"""The steps that stand for several layers at inference."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import torch
-from torch import Tensor, get_num_threads, is_grad_enabled
+from torch import Tensor
 
-from demitasse.backends import pool
 from demitasse.backends.filters import Filters
 from demitasse.backends.layout import Spec
+from demitasse.backends.program import Buffer, Program
 from demitasse.backends.windows import Activation, Window
 from demitasse.net.layers import activations, arithmetic, linear, normalisation, pooling
 from demitasse.net.layers.base import Layer, as_tuple
 from demitasse.net.limits import Shape
 from demitasse.ops import inference
 from demitasse.ops.convolution import convolve_twice
-from demitasse.ops.inference import spec
 
-_KEPT_SHAPES = 64
-_CPU, _CHANNELS_LAST = torch.device("cpu"), torch.channels_last
+_POINT = Window((1, 1), (1, 1), (0, 0))
 
 
 def _affine(layer: Layer) -> tuple[Tensor | float, Tensor | float]:
@@ -59,8 +57,8 @@ class Chain(NamedTuple):
                 self.convolution.groups,
             )
         else:
-            groups, window = len(self.affines[0].tensors()[0]), Window((1, 1), (1, 1), (0, 0))
-            weight, bias = torch.ones(groups, 1, 1, 1, dtype=torch.float32, device=_CPU), None
+            groups, window = len(self.affines[0].tensors()[0]), _POINT
+            weight, bias = torch.ones(groups, 1, 1, 1, dtype=torch.float32, device="cpu"), None
         scale = weight.new_ones(len(weight))
         shift = 0 * scale if bias is None else bias.clone()
         for factor, term in map(_affine, self.affines):
@@ -72,133 +70,109 @@ class Chain(NamedTuple):
         return self.convolution.shapes(x)[0] if self.convolution else x
 
 
-class Step:
-    """It plans once for each size of input. Where a gradient is needed, it runs on operations that have one."""
+class Step(Protocol):
+    """It stands for several layers."""
 
-    def __init__(self, named: Layer) -> None:
-        self.layer_name, self.layer_type = named.layer_name, named.layer_type
-        self._plans: dict[Any, Callable[..., Any]] = {}
+    layer: Layer  # The first of them.
 
-    def is_repeatable(self) -> bool:
-        return True
+    def add_to(self, program: Program, *inputs: Buffer) -> Sequence[Buffer]: ...
 
-    def plan(self, *shapes: Shape) -> Callable[..., Any]:
-        """A function of dense, channels-last tensors."""
-        raise NotImplementedError
-
-    def recorded(self, *inputs: Tensor) -> Any:
-        raise NotImplementedError
-
-    def __call__(self, *inputs: Tensor) -> Any:
-        if is_grad_enabled() and any(x.requires_grad for x in inputs):
-            return self.recorded(*inputs)
-        key = get_num_threads(), *[x.shape for x in inputs]
-        run = self._plans.get(key)
-        if run is None:
-            if len(self._plans) >= _KEPT_SHAPES:
-                self._plans.clear()
-            run = self._plans[key] = self.plan(*map(tuple, key[1:]))
-        return run(*[x.contiguous(memory_format=_CHANNELS_LAST) for x in inputs])
+    def recorded(self, *inputs: Tensor) -> Sequence[Tensor]:
+        """The same, on operations that have a gradient."""
 
 
-def _allocator(y: Spec) -> Callable[[Tensor], Tensor]:
-    return pool.allocator(y, None, _CPU)
+class Pool(NamedTuple):
+    layer: pooling.Pooling
+
+    def add_to(self, program: Program, *inputs: Buffer) -> Sequence[Buffer]:
+        shape = inputs[0].spec.shape
+        y, how = program.new(self.layer.shapes(shape)[0]), self.layer.pool_for(shape)
+        inference.add_pooling(program, inputs[0], y, Window(how.kernel, how.stride, how.pad), how.method == "AVE")
+        return [y]
+
+    def recorded(self, *inputs: Tensor) -> Sequence[Tensor]:
+        return as_tuple(self.layer.forward(*inputs))
 
 
-class Pool(Step):
-    def __init__(self, layer: pooling.Pooling) -> None:
-        super().__init__(layer)
-        self._layer = layer
-
-    def plan(self, *shapes: Shape) -> Callable[[Tensor], Tensor]:
-        x, y, how = spec(shapes[0]), spec(self._layer.shapes(*shapes)[0]), self._layer.pool_for(shapes[0])
-        run, allocate = (
-            inference.planned_pooling(x, y, Window(how.kernel, how.stride, how.pad), how.method == "AVE"),
-            _allocator(y),
-        )
-
-        def pooled(x: Tensor) -> Tensor:
-            run(x, y := allocate(x))
-            return y
-
-        return pooled
-
-    def recorded(self, *inputs: Tensor) -> Any:
-        return self._layer.forward(*inputs)
-
-
-class Convolve(Step):
-    """A second input is a residual. With `twice`, it gives its result for two consumers."""
+class Convolve:
+    """A second input is a residual. It gives its result as often as `copies`, so that their gradients come apart."""
 
     def __init__(
-        self, named: Layer, chain: Chain, folded: inference.Convolution, pool: pooling.Pooling | None, twice: bool
+        self, layer: Layer, chain: Chain, folded: inference.Convolution, pool: Pool | None, copies: int
     ) -> None:
-        super().__init__(named)
-        self.chain, self.folded, self._pool, self._twice = chain, folded, pool and Pool(pool), twice
-        self.pools = pool and pool.pool
+        self.layer, self.chain, self.folded, self.pool, self._copies = layer, chain, folded, pool, copies
 
-    def plan(self, *shapes: Shape) -> Callable[..., Any]:
-        x, y = spec(shapes[0]), spec(self.chain.shape(shapes[0]))
-        if shapes[1:] not in ((), (y.shape,)):
-            return self.recorded  # A residual that is broadcast.
-        run, allocate = self.folded.planned(x, y, 0, len(shapes) == 2), _allocator(y)
-        then, twice = self._pool and self._pool.plan(y.shape), self._twice
-
-        def convolved(*inputs: Tensor) -> Any:
-            run(inputs[0], inputs[-1], y := allocate(inputs[0]))
-            y = then(y) if then else y
-            return (y, y) if twice else y
-
-        return convolved
+    def add_to(self, program: Program, *inputs: Buffer) -> Sequence[Buffer]:
+        y, residual = program.new(self.chain.shape(inputs[0].spec.shape)), next(iter(inputs[1:]), None)
+        if residual and residual.spec.shape != y.spec.shape:
+            raise NotImplementedError("the kernels do not broadcast")
+        self.folded.add_to(program, inputs[0], y, 0, residual)
+        return [*(self.pool.add_to(program, y) if self.pool else [y])] * self._copies
 
     @functools.cached_property
-    def _filters(self) -> tuple[Filters, bool]:
-        """For the 3×3 convolution, and whether the pooling is in them."""
-        (own,), how = self.folded.filters, self.pools
+    def _filters(self) -> Filters:
+        """For the 3×3 convolution, with the pooling if it can do that."""
+        (own,), how = self.folded.filters, self.pool.layer.pool if self.pool else None
         if how and how[:4] == ("MAX", (2, 2), (2, 2), (0, 0)):
-            return Filters(own.weight, own.bias, own.fused._replace(pooling="max", rounds_up=how.rounds_up)), True
-        return own, False
+            return Filters(own.weight, own.bias, own.fused._replace(pooling="max", rounds_up=how.rounds_up))
+        return own
 
-    def recorded(self, *inputs: Tensor) -> Any:
-        x, is_pooled = inputs[0], False
-        if self.folded.fused and self.folded.groups == 1 and len(inputs) == 1 and min(x.shape[2:]) > 2:
-            filters, is_pooled = self._filters
-            y, twin = convolve_twice(x, filters)
+    def recorded(self, *inputs: Tensor) -> Sequence[Tensor]:
+        (x, *residual), pool = inputs, self.pool
+        if self.folded.fused and self.folded.groups == 1 and not residual and min(x.shape[2:]) > 2:
+            (y, twin), pool = convolve_twice(x, self._filters), None if self._filters.fused.pooling else pool
         else:
             y = twin = self.folded.reference(
-                self.chain.convolution.filled_up(x) if self.chain.convolution else x, *inputs[1:]
+                self.chain.convolution.filled_up(x) if self.chain.convolution else x, *residual
             )
-        if self._pool and not is_pooled:
-            y = twin = self._pool.recorded(y)
-        return (y, twin) if self._twice else y
+        return [*pool.recorded(y)] * self._copies if pool else [y, twin][: self._copies]
 
 
-class Join(Step):
+class Join(NamedTuple):
     """A Concat of channels. Each input goes through its convolution, if it has one, straight into the result."""
 
-    def __init__(self, layer: Layer, parts: Sequence[Convolve | None]) -> None:
-        super().__init__(layer)
-        self._layer, self._parts = layer, parts
+    layer: Layer
+    parts: Sequence[Convolve | None]
 
-    def plan(self, *shapes: Shape) -> Callable[..., Tensor]:
-        tops = [part.chain.shape(shape) if part else shape for part, shape in zip(self._parts, shapes, strict=True)]
-        y, runs, first = spec(self._layer.shapes(*tops)[0]), [], 0
-        for part, shape, top in zip(self._parts, shapes, tops, strict=True):
-            runs.append(part.folded.planned(spec(shape), y, first, False) if part else functools.partial(_copy, first))
+    def add_to(self, program: Program, *inputs: Buffer) -> Sequence[Buffer]:
+        pairs = list(zip(self.parts, inputs, strict=True))
+        tops = [part.chain.shape(x.spec.shape) if part else x.spec.shape for part, x in pairs]
+        y, first = program.new(self.layer.shapes(*tops)[0]), 0
+        for (part, x), top in zip(pairs, tops, strict=True):
+            if part:
+                part.folded.add_to(program, x, y, first, None)
+            else:
+                inference.add_pooling(program, x, y, _POINT, True, first)  # The average of one value is a copy.
             first += top[1]
-        allocate = _allocator(y)
+        return [y]
 
-        def joined(*inputs: Tensor) -> Tensor:
-            y = allocate(inputs[0])
-            for run, x in zip(runs, inputs, strict=True):
-                run(x, x, y)
-            return y
-
-        return joined
-
-    def recorded(self, *inputs: Tensor) -> Tensor:
-        return torch.cat([as_tuple(part(x))[0] if part else x for part, x in zip(self._parts, inputs, strict=True)], 1)
+    def recorded(self, *inputs: Tensor) -> Sequence[Tensor]:
+        return [torch.cat([part.recorded(x)[0] if part else x for part, x in zip(self.parts, inputs, strict=True)], 1)]
 
 
-def _copy(first: int, x: Tensor, _: Tensor, y: Tensor) -> None:
-    y.narrow(1, first, x.shape[1]).copy_(x)
+class Heads(NamedTuple):
+    """A Concat of inputs that are each permuted to channels-last and then reshaped, which moves nothing."""
+
+    layer: Layer
+    views: Sequence[tuple[Layer, Layer]]
+
+    def add_to(self, program: Program, *inputs: Buffer) -> Sequence[Buffer]:
+        pairs = list(zip(self.views, inputs, strict=True))
+        tops = [reshape.shapes(*permute.shapes(x.spec.shape))[0] for (permute, reshape), x in pairs]
+        shape, first = self.layer.shapes(*tops)[0], 0
+        if any(x.spec.shape[0] != shape[0] for x in inputs):
+            raise NotImplementedError("samples are mixed")
+        y = program.new(shape, interleaved=False)
+        for x in inputs:
+            rows = _as_rows(inference.interleaved(program, x))
+            inference.add_pooling(program, rows, _as_rows(y), _POINT, True, first)
+            first += rows.spec.channels
+        return [y]
+
+    def recorded(self, *inputs: Tensor) -> Sequence[Tensor]:
+        return [self.layer(*(reshape(permute(x)) for (permute, reshape), x in zip(self.views, inputs, strict=True)))]
+
+
+def _as_rows(x: Buffer) -> Buffer:
+    """Each sample as one pixel."""
+    return Buffer(x.number, Spec((x.spec.shape[0], x.spec.size // x.spec.shape[0], 1, 1), x.spec.dtype, True))

@@ -12,6 +12,8 @@ from demitasse.net.layers.base import Layer
 from demitasse.net.rewrite import FOLDED
 from demitasse.ops._define import is_eager, is_plain
 
+_PLAIN = {Tensor, torch.nn.Parameter}
+
 
 def suit(inputs: Collection[Tensor]) -> bool:
     """Whether the kernels take these, here and now."""
@@ -48,20 +50,24 @@ class Guard:
         weights = (weight for layer in self._layers for weight in layer._parameters.values() if weight is not None)
         return not (torch.is_grad_enabled() and any(weight.requires_grad for weight in weights))
 
+    def _watch(self, tensors: list[Tensor]) -> None:
+        self._held = [x.detach() for x in tensors]  # So that their memory is not given to others.
+        blocks = [(x.data_ptr(), x.numel()) for x in tensors]
+        self._checksum = (
+            backends.kernels("numba", "checksum").checksum(blocks) if all(map(_is_foldable, tensors)) else None
+        )
+
     def allows(self) -> bool:
-        if not self._is_at_rest():
-            return False
         tensors = [x for table in self._tables for x in table.values()]
-        if len(tensors) != self._count or not all(
-            [type(x) in (Tensor, torch.nn.Parameter) or is_lazy(x) for x in tensors]
-        ):  # noqa: C419
-            return False  # Pruned, or parametrised.
-        places = [(x.data_ptr(), x.numel(), x.stride(), x.dtype) for x in tensors if not is_lazy(x)]
+        if len(tensors) != self._count or not self._is_at_rest():  # Fewer, if a layer is pruned or parametrised.
+            return False
+        if not _PLAIN.issuperset(map(type, tensors)):
+            tensors = [x for x in tensors if not is_lazy(x)]
+            if not _PLAIN.issuperset(map(type, tensors)):
+                return False
+        places = [*map(Tensor.data_ptr, tensors)], [*map(Tensor.stride, tensors)]
         if places != self._places:
-            can_fold = all(_is_foldable(x) for x in tensors if not is_lazy(x))
-            self._checksum = (
-                backends.kernels("numba", "checksum").checksum([p[:2] for p in places]) if can_fold else None
-            )
+            self._watch(tensors)
             self._places, self._sum = places, b""
         if self._checksum and (found := self._checksum()) != self._sum:
             self._sum, self.generation = found, self.generation + 1

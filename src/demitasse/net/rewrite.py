@@ -1,16 +1,18 @@
 """Rewrites the layers of a plan as fewer, fused steps that give the same values."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from demitasse.net import fused
+from demitasse.net import blocks, fused
 from demitasse.net.fused import Chain
 from demitasse.net.graph import Node
-from demitasse.net.layers import activations, arithmetic, linear, normalisation, pooling, shaping
+from demitasse.net.layers import activations, arithmetic, detection, linear, normalisation, pooling, shaping
 from demitasse.net.layers.base import Layer
+from demitasse.net.limits import Shape
 from demitasse.ops.inference import Convolution
 
+_LEAST_CHANNELS = 8  # For a lone BatchNorm or Scale to gain from the kernels, whose vectors go along the channels.
 # Exact types: a subclass may compute something else.
 _CONVOLUTIONS = linear.Convolution, linear.Depthwise
 _ACTIVATIONS = activations.ReLU, activations.PReLU, activations.ReLU6
@@ -43,20 +45,26 @@ def _is_pooling(layer: Layer) -> bool:
 
 
 class Rewrite:
-    """`nodes` replace the plan's, and `keep` the values that it kept. `axes` has each value's number of axes."""
+    """`nodes` replace the plan's, and `keep` the values that it kept. `shapes` are those of one call; of these, only
+    the number of axes and of channels count."""
 
     def __init__(
-        self, nodes: Sequence[Node], keep: Sequence[int], axes: Mapping[int, int], fold: Callable[[Chain], Convolution]
+        self,
+        nodes: Sequence[Node],
+        keep: Sequence[int],
+        shapes: Mapping[int, Shape],
+        fold: Callable[[Chain], Convolution],
     ) -> None:
-        self._axes, self._fold = axes, fold
+        self._shapes, self._fold = shapes, fold
         self._nodes: dict[int, Node] = {}  # By their place in the order.
         self.keep = self._drop_identities(nodes, keep)
         self._uses = Counter([*self.keep, *(value for node in self._nodes.values() for value in node.inputs)])
         self._consumers = {value: place for place, node in self._nodes.items() for value in node.inputs}
+        self._makers = {value: place for place, node in self._nodes.items() for value in node.outputs}
         for place in list(self._nodes):
             if place in self._nodes and isinstance(self._nodes[place].layer, Layer):
                 self._rewrite(place)
-        self.nodes = [node for _, node in sorted(self._nodes.items())]
+        self.nodes = blocks.gather([node for _, node in sorted(self._nodes.items())], self.keep)
 
     def _drop_identities(self, nodes: Sequence[Node], keep: Sequence[int]) -> tuple[int, ...]:
         origins: dict[int, int] = {}
@@ -68,17 +76,33 @@ class Rewrite:
                 self._nodes[place] = node._replace(inputs=inputs)
         return tuple(origins.get(value, value) for value in keep)
 
+    def _maker(self, value: int, *kinds: type) -> Node | None:
+        """The node that makes a value, if it is of one of the kinds and has nothing else to serve."""
+        node = self._nodes.get(self._makers.get(value, -1))
+        is_free = node and len(node.outputs) == self._uses[value] == 1 and not node.detached
+        return node if is_free and node and type(node.layer) in kinds else None
+
+    def _remove(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            del self._nodes[self._makers[node.outputs[0]]]
+
     def _rewrite(self, place: int) -> None:
         node = self._nodes[place]
-        layer: Any = node.layer
-        if node.detached or not node.inputs or any(self._axes[value] != 4 for value in node.inputs):
+        layer, shapes = node.layer, [self._shapes[value] for value in node.inputs]
+        if node.detached or not shapes:
             return
-        if _is_affine(layer) or (type(layer) in _CONVOLUTIONS and len(node.inputs) == 1 and layer.p.axis == 1):
+        if any(len(shape) != 4 for shape in shapes):
+            if type(layer) is shaping.Concat:
+                self._nodes[place] = self._priors(node) or self._heads(node) or node
+        elif _is_affine(layer):
+            if shapes[0][1] >= _LEAST_CHANNELS:
+                self._chain(place)
+        elif type(layer) in _CONVOLUTIONS and len(shapes) == 1 and layer.p.axis == 1:
             self._chain(place)
         elif _is_pooling(layer):
             self._nodes[place] = node._replace(layer=fused.Pool(layer))
         elif type(layer) is shaping.Concat and layer.axis == 1:
-            self._join(place)
+            self._nodes[place] = self._join(node)
 
     def _absorb(self, taken: list[tuple[int, Node]], fits: Callable[[Layer], bool]) -> Any:
         """Add the next layer to a chain, if it fits and nothing else needs the value between them."""
@@ -102,22 +126,43 @@ class Rewrite:
         pool = self._absorb(taken, lambda layer: _is_pooling(layer) and not layer.p.global_pooling)
         chain, (last, node) = Chain(None if _is_affine(head) else head, tuple(affines), activation), taken[-1]
         outputs = node.outputs
-        if twice := outputs[0] in self.keep and outputs[0] in self._consumers:  # Saves adding up two gradients.
+        if outputs[0] in self.keep and outputs[0] in self._consumers:  # Saves adding up two gradients.
             outputs += (~outputs[0],)
             self.keep = tuple(~value if value == outputs[0] else value for value in self.keep)
-        self._nodes[last] = Node(fused.Convolve(head, chain, self._fold(chain), pool, twice), inputs, outputs)
+        self._nodes[last] = Node(
+            fused.Convolve(head, chain, self._fold(chain), pool and fused.Pool(pool), len(outputs)), inputs, outputs
+        )
 
-    def _join(self, place: int) -> None:
-        node, makers = self._nodes[place], {other.outputs: at for at, other in self._nodes.items()}
-        parts: list[Any] = []
-        inputs = list(node.inputs)
-        for index, value in enumerate(node.inputs):
-            maker = self._nodes.get(makers.get((value,), -1))
-            joins = (
-                maker and isinstance(maker.layer, fused.Convolve) and not maker.layer.pools and len(maker.inputs) == 1
-            )
-            parts.append(maker.layer if maker and joins and self._uses[value] == 1 else None)
-            if parts[-1]:
-                inputs[index] = self._nodes.pop(makers[value,]).inputs[0]
-        if any(parts):
-            self._nodes[place] = Node(fused.Join(node.layer, parts), tuple(inputs), node.outputs)
+    def _priors(self, node: Node) -> Node | None:
+        boxes = [
+            box
+            for value in node.inputs
+            if (box := self._maker(value, detection.PriorBox, *detection.PriorBox.__subclasses__()))
+        ]
+        consumer = self._nodes.get(self._consumers.get(node.outputs[0], -1))
+        # The result is kept between calls, so no caller may get hold of it.
+        is_private = (
+            self._uses[node.outputs[0]] == 1 and consumer and isinstance(consumer.layer, detection.DetectionOutput)
+        )
+        if len(boxes) < len(node.inputs) or not is_private:
+            return None
+        self._remove(boxes)
+        inputs = tuple(value for box in boxes for value in box.inputs)
+        return Node(blocks.Priors(node.layer, [box.layer for box in boxes]), inputs, node.outputs)
+
+    def _heads(self, node: Node) -> Node | None:
+        reshapes = [found for value in node.inputs if (found := self._maker(value, shaping.Flatten, shaping.Reshape))]
+        permutes = [found for reshape in reshapes if (found := self._maker(reshape.inputs[0], shaping.Permute))]
+        fitting = [p for p in permutes if p.layer.p.order == (0, 2, 3, 1) and len(self._shapes[p.inputs[0]]) == 4]
+        if len(fitting) < len(node.inputs) or node.layer.axis != 1:
+            return None
+        self._remove([*reshapes, *permutes])
+        views = [(permute.layer, reshape.layer) for permute, reshape in zip(permutes, reshapes, strict=True)]
+        return Node(fused.Heads(node.layer, views), tuple(permute.inputs[0] for permute in permutes), node.outputs)
+
+    def _join(self, node: Node) -> Node:
+        makers = [self._maker(value, fused.Convolve) for value in node.inputs]
+        parts = [maker if maker and not maker.layer.pool and len(maker.inputs) == 1 else None for maker in makers]
+        self._remove(filter(None, parts))
+        inputs = tuple(part.inputs[0] if part else value for part, value in zip(parts, node.inputs, strict=True))
+        return Node(fused.Join(node.layer, [part.layer if part else None for part in parts]), inputs, node.outputs)

@@ -1,7 +1,7 @@
-"""Convolution with any window, and pooling, for CPU float32 that needs no gradient. Private; results are channels-last."""
+"""Convolution with any window, and pooling, for CPU float32 that needs no gradient. Private."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
@@ -11,18 +11,12 @@ from torch import Tensor
 
 from demitasse import backends
 from demitasse.backends.filters import Filters, Fused
-from demitasse.backends.layout import Spec
+from demitasse.backends.program import Buffer, Program
 from demitasse.backends.windows import Activation, Window
-
-Run = Callable[[Tensor, Tensor, Tensor], None]  # Of the input, a residual and the result, all dense.
 
 
 def _kernels(name: str) -> ModuleType:
     return backends.kernels("numba", name)
-
-
-def spec(shape: tuple[int, ...]) -> Spec:
-    return Spec(shape, torch.float32, True)
 
 
 class Convolution:
@@ -71,28 +65,38 @@ class Convolution:
             _kernels("sliding").bias_and_slopes(self.bias, self.activation),
         )
 
-    def _by_winograd(self, x: Spec, y: Spec, first: int) -> Run:
-        outputs, inputs = self.filters[0].weight.shape[:2]
-        runs = [
-            _kernels("convolution").forward_into(x, y, filters, group * inputs, first + group * outputs)
-            for group, filters in enumerate(self.filters)
-        ]
+    def _add_winograd(self, program: Program, x: Buffer, y: Buffer, first: int) -> None:
+        (outputs, inputs), x = self.filters[0].weight.shape[:2], interleaved(program, x)
+        for group, filters in enumerate(self.filters):
+            run = _kernels("convolution").forward_into(x.spec, y.spec, filters, group * inputs, first + group * outputs)
+            program.add(run, x, y)
 
-        def run(x: Tensor, _: Tensor, y: Tensor) -> None:
-            for one in runs:
-                one(x, y)
-
-        return run
-
-    def planned(self, x: Spec, y: Spec, first: int, has_residual: bool) -> Run:
+    def add_to(self, program: Program, x: Buffer, y: Buffer, first: int, residual: Buffer | None) -> None:
         """It writes the channels of `y` from `first` on."""
-        own = spec((y.shape[0], len(self.bias), *y.shape[2:]))
-        if self.fused and not has_residual and _kernels("convolution").is_quicker(x, own, self.groups):
-            return self._by_winograd(x, y, first)
+        own, window = y.spec._replace(shape=(y.spec.shape[0], len(self.bias), *y.spec.shape[2:])), self.window
+        if self.fused and not residual and _kernels("convolution").is_quicker(x.spec, own, self.groups):
+            return self._add_winograd(program, x, y, first)
+        if self._is_depthwise:
+            x = interleaved(program, x)
+        else:
+            axes = zip(x.spec.shape[2:], window.extent, window.pad, strict=True)
+            x = interleaved(program, x, window.pad, [max(side + 2 * pad, extent) for side, extent, pad in axes])
         kernels, *packed = self._packed
-        how = _kernels("sliding").ending(y, len(self.bias), first, has_residual, self.activation)
-        return kernels.forward(x, y, self.window, self.groups, *packed, how)
+        how = _kernels("sliding").ending(y.spec, len(self.bias), first, bool(residual), self.activation)
+        run = kernels.forward(x.spec, y.spec, window, self.groups, *packed, how)
+        program.add(run, x, interleaved(program, residual) if residual else x, y)
 
 
-def planned_pooling(x: Spec, y: Spec, window: Window, averages: bool) -> Callable[[Tensor, Tensor], None]:
-    return _kernels("pooling").forward(x, y, window, averages)
+def interleaved(program: Program, x: Buffer, pad: Sequence[int] = (0, 0), sides: Sequence[int] = ()) -> Buffer:
+    """`x` as channels-last, with zeros above it and to its left, and then on to the given height and width."""
+    shape = (*x.spec.shape[:2], *(sides or x.spec.shape[2:]))
+    if x.spec.interleaved and shape == x.spec.shape:
+        return x
+    y = program.new(shape)
+    program.add(_kernels("staging").forward(x.spec, y.spec, *pad), x, y)
+    return y
+
+
+def add_pooling(program: Program, x: Buffer, y: Buffer, window: Window, averages: bool, first: int = 0) -> None:
+    x = interleaved(program, x)
+    program.add(_kernels("pooling").forward(x.spec, y.spec, window, averages, first), x, y)

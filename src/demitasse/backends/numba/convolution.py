@@ -107,13 +107,16 @@ def is_quicker(x: Spec, y: Spec, groups: int) -> bool:
 
 
 def forward_into(x: Spec, y: Spec, filters: Filters, source: int, target: int) -> Run:
-    """From the channels of `x` that start at `source`, into those of `y` that start at `target`."""
+    """From the channels of `x` that start at `source`, into those of `y` that start at `target`.
+
+    It takes their addresses, and `filters` must outlive it.
+    """
     outputs, inputs = filters.weight.shape[:2]
     reading, writing = _sides(x, y, filters.fused, False)
     sides = reading._replace(channels=inputs, first=source), writing._replace(channels=outputs, first=target)
     launch, m = _launch(x.shape[0], *sides, filters.fused.padding)
-    u, bias = _packed(filters, m, False)
-    return lambda x, y: launch.run(x, x, u, bias, y, y)
+    u, bias = map(Tensor.data_ptr, _packed(filters, m, False))
+    return lambda x, y: launch.run_at(x, x, u, bias, y, y)
 
 
 def forward(x: Spec, y: Spec, fused: Fused, gated: bool) -> Run:

@@ -1,4 +1,4 @@
-"""Convolution of each channel by itself, four pixels of a row at a time. Forward only."""
+"""Convolution of each channel by itself, six pixels of a row at a time. Forward only."""
 
 import torch
 import torch.nn.functional as F
@@ -6,12 +6,17 @@ from torch import Tensor
 
 from demitasse.backends.layout import Spec
 from demitasse.backends.numba.launch import Launch, Run, lane_count
-from demitasse.backends.numba.memory import Ptr, lanes, load, zeros
+from demitasse.backends.numba.memory import Ptr, lanes, load
 from demitasse.backends.numba.sliding import Axis, Ending, axes, finish
-from demitasse.backends.numba.vector import fma, inline, keep_rolled
+from demitasse.backends.numba.vector import Vec, fma, inline, keep_rolled
 from demitasse.backends.windows import Window
 
 _LANES = lane_count(torch.float32, 2)
+
+
+@inline
+def _edge(row: Ptr, at: int, end: int, w: Vec, total: Vec) -> Vec:
+    return fma(load(row, at, end), w, total) if 0 <= at < end else total
 
 
 @inline
@@ -22,11 +27,11 @@ def _convolve(
     line, gap, reach = columns.size * channels, columns.stride * channels, columns.dilation * channels
     for item in range(first, last):
         sample, i = divmod(item, rows.results)
-        for j in range(0, columns.results, 4):
+        for j in range(0, columns.results, 6):
             left = j * gap - columns.pad * channels
-            is_inside = left >= 0 and left + 3 * gap + (columns.kernel - 1) * reach + channels + lanes(x) <= line
+            is_inside = left >= 0 and left + 5 * gap + (columns.kernel - 1) * reach + channels + lanes(x) <= line
             for c in range(0, channels, lanes(x)):
-                s0 = s1 = s2 = s3 = zeros(x)
+                s0 = s1 = s2 = s3 = s4 = s5 = terms[c]
                 for a in range(rows.kernel):
                     row = i * rows.stride - rows.pad + a * rows.dilation
                     source, taps = x + (sample * rows.size + row) * line, u + (a * columns.kernel * channels + c)
@@ -34,17 +39,15 @@ def _convolve(
                         keep_rolled()
                         w, at = taps[b * channels], left + b * reach + c
                         if is_inside:
-                            v = source[at], source[at + gap], source[at + 2 * gap], source[at + 3 * gap]
+                            p = source + at
+                            s0, s1, s2 = fma(p[0], w, s0), fma(p[gap], w, s1), fma(p[2 * gap], w, s2)
+                            s3, s4, s5 = fma(p[3 * gap], w, s3), fma(p[4 * gap], w, s4), fma(p[5 * gap], w, s5)
                         else:
-                            v = (
-                                load(source, at, line), load(source, at + gap, line),
-                                load(source, at + 2 * gap, line), load(source, at + 3 * gap, line),
-                            )  # fmt: skip
-                        s0, s1, s2, s3 = fma(v[0], w, s0), fma(v[1], w, s1), fma(v[2], w, s2), fma(v[3], w, s3)
-                sums = s0, s1, s2, s3
-                for r in range(4):
-                    if j + r < columns.results:
-                        finish(sums[r], item * columns.results + j + r, c, channels, terms, residual, y, how)
+                            s0, s1 = _edge(source, at, line, w, s0), _edge(source, at + gap, line, w, s1)
+                            s2, s3 = _edge(source, at + 2 * gap, line, w, s2), _edge(source, at + 3 * gap, line, w, s3)
+                            s4, s5 = _edge(source, at + 4 * gap, line, w, s4), _edge(source, at + 5 * gap, line, w, s5)
+                pixel, sinks = item * columns.results + j, (terms + channels, residual, y)
+                finish((s0, s1, s2, s3, s4, s5), columns.results - j, pixel, c, channels, sinks, how)
 
 
 def pack(weight: Tensor, groups: int) -> Tensor:
@@ -53,9 +56,9 @@ def pack(weight: Tensor, groups: int) -> Tensor:
 
 
 def forward(x: Spec, y: Spec, window: Window, groups: int, u: Tensor, terms: Tensor, how: Ending) -> Run:
-    """Gives a function of `x`, the residual and `y`."""
+    """Gives a function of the addresses of `x`, the residual and `y`."""
     arguments = *[torch.float32] * 3, u.numpy(), terms.numpy(), *axes(x, y, window), how
     lanes = _LANES if x.channels % _LANES == 0 else _LANES // 2
     return Launch(
         _convolve, *arguments, items=y.shape[0] * y.shape[2], cost=y.shape[0] * y.positions * len(u) // 2, lanes=lanes
-    ).run
+    ).run_at

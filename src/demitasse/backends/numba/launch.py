@@ -136,12 +136,15 @@ class Launch:
         return Group(type(argument), tuple(map(self._bind, argument)))
 
     def run(self, *tensors: Tensor) -> None:
+        self.run_at(*map(_data_ptr, tensors))
+
+    def run_at(self, *addresses: int) -> None:
         workers, address = self._workers, 0
         if self._scratch:
             address = _workspace.address
             if _workspace.size < self._scratch * workers:
                 _alive, address = _workspace.grow(self._scratch * workers)
-        frame = self._pack(workers, self._items, address, self._scratch, *map(_data_ptr, tensors), self._tail)
+        frame = self._pack(workers, self._items, address, self._scratch, *addresses, self._tail)
         if _parallel_for(_ZERO, self._end, self._end if _is_forked else _ONE, self._function, frame):
             raise RuntimeError("PyTorch's thread pool could not run a kernel")
 

@@ -32,7 +32,11 @@ def _add_term(a: Ptr, rows: tuple[int, ...], i: int, b: Vec, c: tuple[Vec, ...])
 def tile(a: Ptr, rows: tuple[int, ...], step: int, panel: Ptr, depth: int) -> tuple[Vec, ...]:
     """For each of six offsets `r` in `rows`, the sum of `a[r + k * step] * panel[k]` over `k < depth`."""
     zero = zeros(panel)
-    c: tuple[Vec, ...] = zero, zero, zero, zero, zero, zero
+    return add_tile((zero, zero, zero, zero, zero, zero), a, rows, step, panel, depth)
+
+
+@inline
+def add_tile(c: tuple[Vec, ...], a: Ptr, rows: tuple[int, ...], step: int, panel: Ptr, depth: int) -> tuple[Vec, ...]:
     for start in range(0, depth - 3, 4):
         keep_rolled()
         for k in range(4):

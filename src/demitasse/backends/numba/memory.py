@@ -244,7 +244,17 @@ def located(typing: Any, p: Ptr, address: Any) -> Any:
 
 @intrinsic
 def peek(typing: Any, p: Ptr, i: Any) -> Any:
-    """The integer at `i`."""
+    """The number at `i`."""
     return p.vector.dtype(p, types.int64), lambda _, builder, __, values: builder.load(
         builder.gep(values[0], values[1:])
     )
+
+
+@intrinsic
+def poke(typing: Any, p: Ptr, i: Any, value: Any) -> Any:
+    """Write one number."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> None:
+        builder.store(values[2], builder.gep(values[0], [values[1]]))
+
+    return types.none(p, types.int64, p.vector.dtype), emit

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from demitasse.backends.layout import Spec
-from demitasse.backends.numba.memory import Ptr, load, store
+from demitasse.backends.numba.memory import Ptr, lanes, load, store
 from demitasse.backends.numba.vector import Vec, fma, inline, maximum, minimum
 from demitasse.backends.windows import Activation, Window
 
@@ -30,7 +30,7 @@ def axes(x: Spec, y: Spec, window: Window) -> tuple[Axis, Axis]:
 
 
 class Ending(NamedTuple):
-    """Adds the bias and a residual, activates, and writes `channels` of each pixel's `pitch`, from `first` on."""
+    """Adds a residual, activates, and writes `channels` of each pixel's `pitch`, from `first` on."""
 
     channels: int
     pitch: int
@@ -50,13 +50,41 @@ def bias_and_slopes(bias: Tensor, activation: Activation) -> Tensor:
 
 
 @inline
-def finish(v: Vec, pixel: int, c: int, end: int, terms: Ptr, residual: Ptr, y: Ptr, how: Ending) -> None:
-    """The channels from `c` up to `end`. `terms` are the bias and the slopes."""
-    v += terms[c]
+def _activated(v: Vec, slope: Vec, cap: float) -> Vec:
+    return fma(minimum(0, v), slope, minimum(cap, maximum(0, v)))
+
+
+@inline
+def finish(
+    sums: tuple[Vec, ...], count: int, pixel: int, c: int, end: int, sinks: tuple[Ptr, ...], how: Ending
+) -> None:
+    """Write six pixels' `sums`, or the first `count`, at the channels from `c` on. `sinks` are the slopes, the residual and `y`.
+
+    Nothing is written from `end` on, counted from a pixel's first channel. A store of part of a vector is slow, so where
+    a caller can, it lets the vector spill into what is written later.
+    """
+    (slopes, residual, y), (s0, s1, s2, s3, s4, s5), n = sinks, sums, how.channels
     if how.has_residual:
-        v += load(residual + pixel * how.channels, c, end)
+        r, last = residual + (pixel * n + c), count * n - c
+        s0, s1, s2 = s0 + load(r, 0, last), s1 + load(r, n, last), s2 + load(r, 2 * n, last)
+        s3, s4, s5 = s3 + load(r, 3 * n, last), s4 + load(r, 4 * n, last), s5 + load(r, 5 * n, last)
     if how.kind == _RELU:
-        v = maximum(0, v)
+        s0, s1, s2, s3, s4, s5 = (
+            maximum(0, s0),
+            maximum(0, s1),
+            maximum(0, s2),
+            maximum(0, s3),
+            maximum(0, s4),
+            maximum(0, s5),
+        )
     elif how.kind == _GENERAL:
-        v = fma(minimum(0, v), terms[how.channels + c], minimum(how.cap, maximum(0, v)))
-    store(y + (pixel * how.pitch + how.first), c, v, end)
+        slope, cap = slopes[c], how.cap
+        s0, s1, s2 = _activated(s0, slope, cap), _activated(s1, slope, cap), _activated(s2, slope, cap)
+        s3, s4, s5 = _activated(s3, slope, cap), _activated(s4, slope, cap), _activated(s5, slope, cap)
+    y, pitch = y + (pixel * how.pitch + how.first + c), how.pitch
+    if count >= 6 and c + lanes(y) <= end:
+        y[0], y[pitch], y[2 * pitch], y[3 * pitch], y[4 * pitch], y[5 * pitch] = s0, s1, s2, s3, s4, s5
+    else:
+        results = s0, s1, s2, s3, s4, s5
+        for i in range(6):
+            store(y + i * pitch, 0, results[i], min(end, n) - c if i < count else 0)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable, Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from demitasse.net.layers.base import Layer, built_in, count, require, require_axes
-from demitasse.net.layers.selection import largest
+from demitasse.net.layers.base import MANY, Layer, built_in, count, require, require_axes
 from demitasse.net.limits import Shape, show
-from demitasse.ops.suppress import suppress
+from demitasse.ops.detection import Rules, detections
 
 
 @built_in("PriorBox")
@@ -73,9 +73,14 @@ class DetectionOutput(Layer):
     section, bottoms, tops, varies = "detection_output_param", (3, 4), (1, 1), True
 
     def setup(self) -> None:
-        nms = self.p.nms_param
+        p, nms = self.p, self.p.nms_param
         require(self.p.num_classes, "it needs num_classes")
         require(nms.nms_threshold >= 0 and 0 < nms.eta <= 1, "nms_threshold must not be negative, and eta is in (0, 1]")
+        self._rules = Rules(
+            p.num_classes, p.share_location, p.background_label_id, p.code_type, not p.variance_encoded_in_target, p.clip,
+            p.confidence_threshold if "confidence_threshold" in p.given else -math.inf,
+            nms.top_k if "top_k" in nms.given and nms.top_k >= 0 else MANY, nms.nms_threshold, nms.eta, p.keep_top_k,
+        )  # fmt: skip
 
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         (offsets, scores, priors), classes = bottoms[:3], self.p.num_classes
@@ -88,58 +93,18 @@ class DetectionOutput(Layer):
         )
         return [(1, 1, offsets[0], 7)]
 
-    def _decoded(self, offsets: Tensor, priors: Tensor, variances: Tensor) -> Tensor:
-        offsets = offsets if self.p.variance_encoded_in_target else offsets * variances
-        sides = priors[..., 2:] - priors[..., :2]
-        if self.p.code_type == "CENTER_SIZE":
-            centres = (priors[..., :2] + priors[..., 2:]) / 2 + offsets[..., :2] * sides
-            halves = offsets[..., 2:].exp() * sides / 2
-            boxes = torch.cat([centres - halves, centres + halves], -1)
-        else:
-            boxes = priors + (offsets if self.p.code_type == "CORNER" else offsets * torch.cat([sides, sides], -1))
-        return boxes.clamp(0, 1) if self.p.clip else boxes
-
-    def _candidates(self, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """The best of `(images, classes, priors)`, in order, and their priors. Those that do not count are -inf."""
-        p, labels = self.p, torch.arange(scores.shape[1], device=scores.device)[:, None]
-        least = p.confidence_threshold if "confidence_threshold" in p.given else -math.inf
-        counts = (scores > least) & (labels != p.background_label_id)
-        scores, most = scores.masked_fill(~counts, -math.inf), scores.shape[2]
-        if "top_k" in p.nms_param.given and p.nms_param.top_k >= 0:
-            most = torch.sym_min(most, p.nms_param.top_k)
-        if torch.compiler.is_exporting():
-            return largest(scores, most, 2)
-        # Only the best are sorted.
-        best = (
-            scores.topk(min(most, max(counts.sum(2).flatten().tolist(), default=0)), sorted=False).indices.sort().values
-        )
-        values, order = largest(scores.gather(2, best), best.shape[2], 2)
-        return values, best.gather(2, order)
-
-    def _detections(self, offsets: Tensor, scores: Tensor, priors: Tensor) -> tuple[Tensor, Tensor]:
-        """`(images, candidates, 7)`, by label and score, and which are kept."""
-        p, images, (priors, variances) = self.p, scores.shape[0], priors.reshape(2, -1, 4)
-        scores, at = self._candidates(scores.reshape(images, priors.shape[0], p.num_classes).transpose(1, 2))
-        sets = offsets.reshape(images, priors.shape[0], 1 if p.share_location else p.num_classes, 4).transpose(1, 2)
-        offsets = sets.expand(-1, p.num_classes, -1, -1).gather(2, at[..., None].expand(-1, -1, -1, 4))
-        boxes = self._decoded(offsets, priors[at], variances[at])
-        kept = suppress(boxes, scores > -math.inf, p.nms_param.nms_threshold, p.nms_param.eta).flatten(1)
-        if p.keep_top_k >= 0:
-            ranked = scores.flatten(1).masked_fill(~kept, -math.inf)
-            best = largest(ranked, torch.sym_min(p.keep_top_k, ranked.shape[1]), 1)[1]
-            kept = kept & (torch.zeros_like(ranked).scatter(1, best, 1) > 0)
-        image, label = (torch.arange(n, device=scores.device, dtype=scores.dtype) for n in scores.shape[:2])
-        columns = torch.stack(torch.broadcast_tensors(image[:, None, None], label[:, None], scores), -1)
-        return torch.cat([columns, boxes], -1).flatten(1, 2), kept
-
-    def _arranged(self, rows: Tensor, kept: Tensor) -> Tensor:
-        images = torch.arange(rows.shape[0], device=rows.device, dtype=rows.dtype)[:, None]
-        nothing, is_needed = torch.cat([images, images.new_full((rows.shape[0], 6), -1)], 1), kept.sum() == 0
-        wanted = torch.cat([kept.flatten(), is_needed.expand(rows.shape[0])])
-        return torch.cat([rows.flatten(0, 1), nothing]).index_select(0, wanted.nonzero()[:, 0])
+    def _arranged(self, rows: Tensor, images: int) -> Tensor:
+        """`rows` are by image, label and score. If there are none, each image gets one of -1."""
+        if not torch.compiler.is_compiling() and len(rows):
+            return rows
+        numbers = torch.arange(images, device=rows.device, dtype=rows.dtype)[:, None]
+        is_needed = ((rows[:, 0] >= 0).sum() == 0).expand(images)
+        return torch.cat([rows, F.pad(numbers, (0, 6), value=-1).index_select(0, is_needed.nonzero()[:, 0])])
 
     def forward(self, *bottoms: Tensor) -> Tensor:
-        return self._arranged(*self._detections(*(x.detach().float() for x in bottoms[:3])))[None, None]
+        return self._arranged(detections(bottoms[0], bottoms[1], bottoms[2], self._rules), bottoms[1].shape[0])[
+            None, None
+        ]
 
 
 def detection_blobs(layers: Iterable[object]) -> set[str]:

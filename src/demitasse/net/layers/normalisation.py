@@ -124,4 +124,7 @@ class Softmax(Elementwise):
         return bottoms
 
     def forward(self, x: Tensor) -> Tensor:
+        is_last = self.p.axis in (-1, x.ndim - 1)
+        if is_last and x.is_cpu and x.ndim > 2 and not torch.compiler.is_compiling() and x.shape[-1] < 8:
+            return x.mT.softmax(-2).mT  # PyTorch's vectors go along the last axis.
         return x.softmax(self.p.axis)

@@ -7,14 +7,7 @@ from torch import Tensor
 
 from demitasse.net.layers.base import MANY, Layer, axis_of, built_in, count, indices, replaced, require, require_axes
 from demitasse.net.limits import Shape, show
-
-
-def largest(x: Tensor, k: int, axis: int) -> tuple[Tensor, Tensor]:
-    """The `k` largest values and their indices; of equal ones, the first comes first."""
-    if torch.compiler.is_exporting():  # ONNX's own has that order.
-        return x.topk(k, axis)
-    values, at = x.max(axis, keepdim=True) if k == 1 else x.sort(dim=axis, descending=True, stable=True)
-    return values.narrow(axis, 0, k), at.narrow(axis, 0, k)
+from demitasse.ops.detection import largest
 
 
 @built_in("ArgMax")

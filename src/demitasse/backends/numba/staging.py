@@ -1,0 +1,40 @@
+"""Copies float32 into a channels-last tensor, with zeros around it. A planar one has at most four channels."""
+
+import torch
+
+from demitasse.backends.layout import Spec
+from demitasse.backends.numba.launch import Launch, Run, lane_count
+from demitasse.backends.numba.memory import Ptr, four_columns, lanes, load, peek, poke, quad, store, zeros
+from demitasse.backends.numba.vector import inline
+
+Sides = tuple[int, int]
+
+
+@inline
+def _copy(
+    first: int, last: int, x: Ptr, y: Ptr, channels: int, planar: int, source: Sides, target: Sides, at: Sides
+) -> None:
+    (height, width), line = source, target[1] * channels
+    for item in range(first, last):
+        sample, row = item // target[0], item % target[0] - at[0]
+        out, end = y + item * line, width * channels if 0 <= row < height and not planar else 0
+        for i in range(0, line, lanes(y)):
+            store(out, i, load(x + (sample * height + row) * end, i - at[1] * channels, end) if end else zeros(y), line)
+        if planar and 0 <= row < height:
+            planes, out = x + (sample * channels * height + row) * width, out + at[1] * channels
+            quick = max(width - 4, 0) & -4  # Each store of four spills into the next pixel.
+            for j in range(0, quick, 4):
+                a, b, c, d = four_columns(quad(planes) + j, height * width, channels)
+                pixels = quad(out) + j * channels
+                pixels[0], pixels[channels], pixels[2 * channels], pixels[3 * channels] = a, b, c, d
+            for j in range(quick, width):
+                for k in range(channels):
+                    poke(out, j * channels + k, peek(planes, k * height * width + j))
+
+
+def forward(x: Spec, y: Spec, top: int, left: int) -> Run:
+    """Gives a function of the addresses of `x` and `y`."""
+    arguments = torch.float32, torch.float32, x.channels, int(not x.interleaved), x.shape[2:], y.shape[2:], (top, left)
+    return Launch(
+        _copy, *arguments, items=y.shape[0] * y.shape[2], cost=y.size, lanes=lane_count(torch.float32, 1)
+    ).run_at
