@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench bench-style gpu-check schema
+.PHONY: demo test bench bench-nets bench-style gpu-check schema
 
 demo: .venv/installed
 	mkdir -p out
@@ -15,9 +15,13 @@ test: .venv/installed-test .venv/opencv5
 	$(BIN)/lint-imports
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-bench: .venv/installed-bench bench-style
+bench: .venv/installed-bench bench-style $(if $(DEMITASSE_TEST_DATA),bench-nets)
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.opencl
+	$(BIN)/python -m benchmarks.large
+
+bench-nets: .venv/installed-bench .venv/installed-test .venv/opencv5
+	$(BIN)/python -m benchmarks.nets $(ARGS)
 
 bench-style: .venv-style/installed
 	.venv-style/bin/python -m benchmarks.style $(ARGS)

@@ -1,4 +1,4 @@
-"""Times style transfer beside its peers: `python -m benchmarks.style [steps] [start] [large] [SIZE ...]`.
+"""Times style transfer beside its peers: `python -m benchmarks.style [steps] [start] [SIZE ...]`.
 
 It needs neural-style installed beside this package. A SIZE is a whole run beside the baseline. Parts that are not
 named keep their figures.
@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import torch
 
-from benchmarks import large, style_report
+from benchmarks import style_report
 from benchmarks.report import OURS, machine
 from benchmarks.style_runs import PICTURES
 from demitasse.style import optimiser, weights
@@ -41,7 +41,7 @@ class Run(NamedTuple):
     last_line: str
 
 
-def _watch(command, environment=None, mark="Iteration"):
+def watch(command, environment=None, mark="Iteration"):
     environment = os.environ | {"PYTHONUNBUFFERED": "1", "CUDA_VISIBLE_DEVICES": ""} | (environment or {})
     start, times, lines = time.perf_counter(), [], []
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -77,9 +77,7 @@ def _steps(size, folder, environment=None):
     timed, found = 3 if size > 512 else 7, {}
     for _ in range(ROUNDS):
         for who in OURS, *style_report.PEERS:
-            run = _watch(
-                _command(who, size, timed + (optimiser.HISTORY + 1 if who == OURS else 2), folder), environment
-            )
+            run = watch(_command(who, size, timed + (optimiser.HISTORY + 1 if who == OURS else 2), folder), environment)
             seconds = statistics.median(b - a for a, b in pairwise(run.times[-timed - 1 :]))
             found.setdefault(who, []).append((seconds, run.memory))
             print(size, who, found[who][-1], file=sys.stderr)
@@ -90,12 +88,12 @@ def _steps(size, folder, environment=None):
 def _start(folder):
     ours = "demitasse", "stylize", *PICTURES, "--scales", 1, "--iterations", 1, "-o", folder / "out.png"
     commands = {OURS: (ours, "step 1 "), "neural-style": (_command("neural-style", 512, 1, folder), "Iteration")}
-    rounds = [[_watch(command, mark=mark).times[0] for command, mark in commands.values()] for _ in range(4)]
+    rounds = [[watch(command, mark=mark).times[0] for command, mark in commands.values()] for _ in range(4)]
     return dict(zip(commands, map(min, zip(*rounds, strict=True)), strict=True))
 
 
 def _whole_run(who, size, steps):
-    run = _watch(_command(who, size, steps, None))
+    run = watch(_command(who, size, steps, None))
     curve = [(round(run.times[int(count) - 1], 2), loss) for count, loss in json.loads(run.last_line).items()]
     print(size, who, len(run.times), curve[-1], file=sys.stderr)
     return {"curve": curve, "seconds": run.end if who == OURS else run.times[-1], "memory": run.memory}
@@ -103,16 +101,14 @@ def _whole_run(who, size, steps):
 
 def main(parts):
     data = json.loads(DATA.read_text()) if DATA.exists() else {"runs": {}}
-    _watch(_command(OURS, 64, 2, None))  # Fills the caches.
+    watch(_command(OURS, 64, 2, None))  # Fills the caches.
     with tempfile.TemporaryDirectory() as name:
         _write_weights(folder := Path(name))
-        for part in parts or ["steps", "start", "large", *map(str, SIZES)]:
+        for part in parts or ["steps", "start", *map(str, SIZES)]:
             if part == "steps":
                 data["steps"] = [*(_steps(size, folder) for size in SIZES), _steps(512, folder, AVX2)]
             elif part == "start":
                 data["start"] = _start(folder)
-            elif part == "large":
-                data["large"] = large.measure(_watch, folder)
             else:
                 data["runs"][part] = {
                     OURS: _whole_run(OURS, int(part), 0),

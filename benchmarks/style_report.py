@@ -41,18 +41,6 @@ def _start(data):
     return f"{ours:.1f} s, which is {ours / peer:.0%} of neural-style's {peer:.1f} s."
 
 
-def _large(data):
-    _, first_pixels, first_seconds, first_memory = data["large"][0]
-    rows = [
-        [
-            *(name, f"{pixels / first_pixels:.1f}×", f"{duration(seconds)} ({seconds / first_seconds:.1f}×)"),
-            *(duration(seconds / pixels), f"{memory / 1e9:.2f} GB ({memory / first_memory:.1f}×)"),
-        ]
-        for name, pixels, seconds, memory in data["large"]
-    ]
-    return table(["picture", "pixels", "a step", "a pixel and step", "peak memory"], rows)
-
-
 def _by_size(data):
     return sorted(data["runs"].items(), key=lambda item: int(item[0]))
 
@@ -84,6 +72,6 @@ def _chart(data):
 
 
 def write(data):
-    sections = {"steps": _steps, "memory": _memory, "start": _start, "runs": _runs, "large": _large}
+    sections = {"steps": _steps, "memory": _memory, "start": _start, "runs": _runs}
     fill("style-speed.md", machine=data["machine"], **{name: section(data) for name, section in sections.items()})
     _chart(data)

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import warnings
 
 import pytest
@@ -102,7 +103,8 @@ def test_a_trained_model_agrees_with_caffe(name):
     folder = PUBLIC / "trained" / name
     paths = max(folder.glob("*.prototxt")), folder / "net.caffemodel"  # The trunk, where there is one.
     check_module(dt.load(*paths).requires_grad_(), arrays(folder), True, floor=0)
-    check_pycaffe(caffe.Net(*paths, caffe.TEST), arrays(folder), True, floor=0)
+    forced = re.sub(rb"force_backward.*", b"", paths[0].read_bytes()) + b"\nforce_backward: true"  # As it was recorded.
+    check_pycaffe(caffe.Net(forced, paths[1], caffe.TEST), arrays(folder), True, floor=0)
 
 
 @needs_public

@@ -16,9 +16,9 @@ from demitasse.style.encoder import Encoder
 from demitasse.style.optimiser import HISTORY
 
 # Measured: the libraries, of which CUDA's are 0.3 GB, the weights as they are packed, and the allocator's slack.
-_FIXED_BYTES = 650e6 + 300e6 * (torch.version.cuda is not None)
+_FIXED_BYTES = 680e6 + 300e6 * (torch.version.cuda is not None)
 # For each pixel of the picture, apart from the features:
-_RESTING = 64  # During an evaluation: two pictures, their gradients, the preconditioner and the opened files.
+_RESTING = 58  # During an evaluation: two pictures, their gradients, and the opened files.
 _STEPPING = 64  # More than that between evaluations, when the tiles' memory is free.
 _MASKED = 48  # With masks: the photograph, and the picture as it shows.
 _PAIR = 24  # For each step in the optimiser's history.
@@ -73,7 +73,10 @@ class Room(NamedTuple):
 def room(available: float, pixels: int, encoder: Encoder, options: StyleOptions, style_pixels: int = 0) -> Room:
     """The history is shortened before the picture is cut, and further before its tiles get small."""
     masks = len(options.mask)
-    features = encoder.backbone.bytes_a_pixel(encoder.strides) + 2 * masks * encoder.bytes_of(encoder.style_layers)
+    # Each mask takes copies of the style's features and of their gradients, and a tile a copy of some.
+    features = encoder.backbone.bytes_a_pixel(encoder.strides) + (2 * masks + 0.7) * encoder.bytes_of(
+        encoder.style_layers
+    )
     held = _FIXED_BYTES + pixels * (
         _RESTING + encoder.bytes_of(encoder.content_layers) + (_MASKED + 12 * masks) * bool(masks)
     )
@@ -92,8 +95,8 @@ def room(available: float, pixels: int, encoder: Encoder, options: StyleOptions,
         *wishes,
         *((h, least, True) for h in ((1,) if pixels > _GOOD_TILE else (3, 1))),
     ]:
-        if (spare := available - need(history, tile_pixels, is_cut)) >= 0:
-            most = tile_pixels + spare / features
+        if need(history, tile_pixels, is_cut) <= available:
+            most = (available - held - history * _PAIR * pixels) / features
             return Room(history, min(most, pixels - 1) if is_cut and least < pixels else most)
     limit = (
         f"max_memory is {options.max_memory}" if available == options.max_bytes else f"{available / 1e9:.1f} GB is free"

@@ -126,16 +126,15 @@ class Objective:
         ]
         features = self._encoder.backbone.features(seen, layers)
         sums: Sums = {("tv", ""): tv_loss(parts(seen, (tile.own(beyond=1), None))[0])}
-        weighted: list[tuple[Key, float, Tensor]] = []
-        for layer in sorted(layers, key=lambda layer: -features[layer].numel()):
+        # The backward then starts with the largest features, whose memory the smaller gradients can take over.
+        for layer in sorted(layers, key=lambda layer: features[layer].numel()):
             whole, terms = features.pop(layer), self._styles.get(layer, [])
             if ("content", layer) in self._weights:
                 (own,) = parts(whole, (tile.own(self._encoder.strides[layer]), None))
                 sums["content", layer] = squared_distance(own, self._content[tile][layer])
             copies = parts(whole, *(weighting.part(tile) for _, weighting, _ in terms)) if terms else ()
-            weighted += [(key, scale, part) for (key, _, scale), part in zip(terms, copies, strict=True)]
-        # The backward then starts with the largest features, whose memory the smaller gradients can take over.
-        return sums | {key: gram(part, alpha=scale) for key, scale, part in reversed(weighted)}
+            sums |= {key: gram(part, alpha=scale) for (key, _, scale), part in zip(terms, copies, strict=True)}
+        return sums
 
     def loss(self, sums: Sums) -> Tensor:
         terms = (squared_distance(v, self._targets[key]) if key in self._targets else v for key, v in sums.items())
