@@ -1,18 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench bench-nets bench-style gpu-check schema
+.PHONY: demo test lint pytest bench bench-nets bench-style gpu-check schema
 
 demo: .venv/installed
 	mkdir -p out
 	$(BIN)/demitasse stylize examples/coffee.png examples/starry_night.jpg -o out/demo.png
 
-# Idle threads sleep, as the test processes share the cores.
-test: .venv/installed-test .venv/opencv5
+test: lint pytest
+
+lint: .venv/installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Idle threads sleep, as the test processes share the cores.
+pytest: .venv/installed-test .venv/opencv5
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 bench: .venv/installed-bench bench-style $(if $(DEMITASSE_TEST_DATA),bench-nets)
@@ -39,7 +43,7 @@ gpu-check:
 	touch $@
 
 # Beside OpenCV 4, which the tests compare with.
-.venv/opencv5: | .venv/installed
+.venv/opencv5: | .venv/installed-test
 	$(BIN)/pip install -q --no-deps --target $@ "opencv-python-headless>=5"
 
 # neural-style needs torchvision, which does not import beside the pinned PyTorch.

@@ -1,4 +1,4 @@
-"""What loading a large model costs, and memory over many sizes of input: `python -m benchmarks.net_costs PROTOTXT WEIGHTS`."""
+"""The cost of loading a large model, and of many sizes of input: `python -m benchmarks.net_costs PROTOTXT WEIGHTS`."""
 
 import json
 import multiprocessing

@@ -5,9 +5,11 @@ figures.
 """
 
 import json
+import multiprocessing
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import cv2
@@ -64,6 +66,11 @@ def _through_dnn(net, x):
     return lambda: (net.setInput(x), net.forward(names))[1]
 
 
+def _scores(y):
+    """Of detections, the best scores alone: boxes of nearly one score come in either order."""
+    return np.sort(y[..., 2], axis=None)[-5:] if y.shape[-1] == 7 else y
+
+
 def contestants(paths, x, converted=None):
     module, pycaffe, tensor = dt.load(*paths).requires_grad_(False), caffe.Net(*paths, caffe.TEST), torch.from_numpy(x)
     feed = {pycaffe.inputs[0]: x}
@@ -74,8 +81,7 @@ def contestants(paths, x, converted=None):
         "OpenCV": _through_dnn(cv2.dnn.readNetFromCaffe(*paths), x),
     }
     for ours, theirs in zip(calls["dnn"](), calls["OpenCV"](), strict=True):
-        scores = (..., 2) if ours.shape[-1] == 7 else ...  # Boxes of nearly one score come in either order.
-        assert agrees(torch.from_numpy(ours[scores]), torch.from_numpy(theirs[scores])) or not theirs.any()
+        assert agrees(*(torch.from_numpy(_scores(y)) for y in (ours, theirs))) or not theirs.any()
     if converted:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
@@ -94,56 +100,56 @@ def _in_openvino(converted, x, expected):
         request = openvino.compile_model(
             model, "CPU", settings | {"PERFORMANCE_HINT": "LATENCY"}
         ).create_infer_request()
-        np.testing.assert_allclose(request.infer([x])[0], expected, atol=2e-3 * np.abs(expected).max())
+        np.testing.assert_allclose(
+            _scores(request.infer([x])[0]), _scores(expected), atol=2e-3 * np.abs(expected).max()
+        )
     except (RuntimeError, AssertionError):
         return {}
     return {"OpenVINO": lambda: request.infer([x], share_inputs=True, share_outputs=True)}
 
 
-def _convert(net, x, path):
-    """What came of it."""
+def _convert(name, folder):
+    """Gives the model's files, and what came of converting it."""
+    torch.set_num_threads(1)
+    paths, path = files(name) if name in TRAINED else random_weights(name, folder), folder / f"{name}.onnx"
+    net = dt.load(*paths).requires_grad_(False)
+    x, output = _input(name, net, 1), net.outputs[0]
     free, _ = export.convert(net, path, [x.shape])
-    name, (y, *_) = net.outputs[0], onnxruntime.InferenceSession(path).run(None, {next(iter(net.inputs)): x})
-    expected = net(x)[name]
+    y, expected = onnxruntime.InferenceSession(path).run([output], {next(iter(net.inputs)): x})[0], net(x)[output]
     np.savez(sample := path.with_suffix(".npz"), x=x, y=y)
-    environment = {"PYTHONPATH": str(Path(sys.prefix, "opencv5"))}
-    done = subprocess.run([sys.executable, "-c", IN_OPENCV_5, path, sample, name], env=environment, capture_output=True)
-    difference = ((torch.from_numpy(y) - expected).abs().max() / expected.abs().max()).item()
-    return {"free": free, "difference": difference, "opencv5": done.returncode == 0}
+    command, environment = (
+        (sys.executable, "-c", IN_OPENCV_5, path, sample, output),
+        {"PYTHONPATH": f"{sys.prefix}/opencv5"},
+    )
+    runs = subprocess.run(command, env=environment, capture_output=True).returncode == 0
+    difference = float(np.abs(_scores(y) - _scores(expected.numpy())).max() / expected.abs().max())
+    print(name, free, difference, runs, flush=True)
+    return paths, {"free": free, "difference": difference, "opencv5": runs}
 
 
-def measure(name, folder):
-    paths = files(name) if name in TRAINED else random_weights(name, folder)
-    net, converted = dt.load(*paths).requires_grad_(False), folder / f"{name}.onnx"
-    found = {"conversion": _convert(net, _input(name, net, 1), converted), "times": []}
+def _times(name, paths, converted):
     for batch in (1,) if name in TRAINED else (1, 16):
-        calls = contestants(paths, x := _input(name, net, batch), converted)
-        times = race(calls, always=calls, pool=lambda who: who in ("dnn", "dt.load", "caffe") or who)
-        found["times"].append({"shape": x.shape, **times})
-        print(
-            name,
-            batch,
-            {who: round(1e3 * seconds, 2) for who, seconds in times.items()},
-            found["conversion"],
-            flush=True,
-        )
-    return found
+        calls = contestants(paths, x := _input(name, dt.load(*paths), batch), converted)
+        times = race(calls, always=calls, pool=lambda who: who in nets_report.OURS or who)
+        print(name, batch, {who: round(1e3 * seconds, 2) for who, seconds in times.items()}, flush=True)
+        yield {"shape": x.shape, **times}
 
 
-def main(names):
+def main(names, folder):
     cv2.setNumThreads(torch.get_num_threads())
     data = json.loads(DATA.read_text()) if DATA.exists() else {"nets": {}}
-    for name in names or [*nets_report.CLASSIFIERS, *TRAINED, "costs"]:
-        with tempfile.TemporaryDirectory() as folder:
-            if name == "costs":
-                command = sys.executable, "-m", "benchmarks.net_costs", *random_weights("alexnet", Path(folder))
-                data["costs"] = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-            else:
-                data["nets"][name] = measure(name, Path(folder))
-        data["machine"] = machine("torch", "numba", "opencv-python-headless", "onnxruntime", "openvino")
+    data["machine"] = machine("torch", "numba", "opencv-python-headless", "onnxruntime", "openvino")
+    with ProcessPoolExecutor(torch.get_num_threads(), multiprocessing.get_context("spawn")) as processes:
+        converted = list(processes.map(_convert, names, [folder] * len(names)))
+    for name, (paths, conversion) in zip(names, converted, strict=True):
+        data["nets"][name] = {"conversion": conversion, "times": list(_times(name, paths, folder / f"{name}.onnx"))}
+        if name == "alexnet":
+            command = sys.executable, "-m", "benchmarks.net_costs", *paths
+            data["costs"] = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
         DATA.write_text(json.dumps(data, indent=1) + "\n")
     nets_report.write(data)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    with tempfile.TemporaryDirectory() as temporary:
+        main(sys.argv[1:] or [*nets_report.CLASSIFIERS, *TRAINED], Path(temporary))

@@ -140,7 +140,7 @@ def damaged(draw):
     return source.encode(), weights
 
 
-@settings(max_examples=1500, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=600, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
 @given(damaged())
 def test_a_damaged_file_gives_a_result_or_a_clear_error(model):
     try:

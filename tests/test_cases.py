@@ -13,11 +13,18 @@ from tests.cases import DTYPES, LAYOUTS, TESTED, TIMED
 from tests.oracle import BACKENDS, KERNELS, assert_matches_reference, fenced_outputs, forward_and_backward, placed
 
 
+def layouts(case, dtype, backend):
+    """Triton's interpreter is slow, so there the other types each take one layout of a large case."""
+    if backend != "triton" or torch.cuda.is_available() or dtype == torch.float32:
+        return LAYOUTS
+    return LAYOUTS[:2] if case.size < 2000 else [LAYOUTS[DTYPES.index(dtype) % 2]]
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("case", TESTED, ids=str)
 def test_matches_the_float64_reference(case, dtype, backend):
-    for layout in LAYOUTS if dtype == torch.float32 or backend != "triton" else LAYOUTS[:2]:  # The interpreter is slow.
+    for layout in layouts(case, dtype, backend):
         x = case.input(dtype, layout)
         y, dx = assert_matches_reference(case, x, backend)
         sums = case.layer in ("gram", "tv_loss")

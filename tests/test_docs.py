@@ -10,15 +10,27 @@ import torch.nn.functional as F
 
 import demitasse as dt
 from demitasse.options import StyleOptions
+from tests import layer_table
+from tests.caffe_files import text
 from tests.oracle import needs
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 EXAMPLES = [
     pytest.param(code, id=name, marks=[needs("opencl")] * ("opencl" in code))
-    for name, text in PAGES.items()
-    for code in re.findall(r"(?s)```python\n(.*?)```", text)
+    for name, page in PAGES.items()
+    for code in re.findall(r"(?s)```python\n(.*?)```", page)
 ]
+CLASSIFIER = (
+    text(
+        'Convolution x > conv1 | convolution_param { num_output: 4 kernel_size: 3 weight_filler { type: "msra" } }',
+        "Pooling conv1 > pool1 | pooling_param { global_pooling: true }",
+        "Softmax pool1 > prob",
+        shapes=[(1, 3, 224, 224)],
+    )
+    .replace(b"'x'", b"'data'")
+    .replace(b'"x"', b'"data"')
+)
 IDIOMS = re.findall(r"(?m)^\| `(.*)` \| `(dt\..*)` \|$", PAGES["layers.md"])
 
 
@@ -26,6 +38,9 @@ IDIOMS = re.findall(r"(?m)^\| `(.*)` \| `(dt\..*)` \|$", PAGES["layers.md"])
 def test_an_example_runs(code, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
+    Path("photo.jpg").symlink_to(ROOT / "docs/images/demo.jpg")
+    Path("deploy.prototxt").write_bytes(CLASSIFIER)
+    dt.load(CLASSIFIER).save("weights.caffemodel")
     exec(code, {})
 
 
@@ -37,5 +52,9 @@ def test_a_call_replaces_its_idiom(idiom, call):
 
 
 def test_every_style_option_is_in_the_table():
-    listed = re.findall(r"(?m)^\| `(\w+)` \|", PAGES["style-transfer.md"].partition("## What")[0])
+    listed = re.findall(r"(?m)^\| `(\w+)` \|", PAGES["style-reference.md"].partition("## What")[0])
     assert listed == [field.name for field in dataclasses.fields(StyleOptions)]
+
+
+def test_the_table_of_layer_types_is_that_of_the_code():
+    assert layer_table.table() in PAGES["caffe-layers.md"], "run `python -m tests.layer_table`"

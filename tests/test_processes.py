@@ -111,3 +111,11 @@ def test_the_oldest_processors_get_the_same_results():
     chosen = "(test_matches_the and float32 or test_every_16_bit) and numba"
     arguments = "-m", "pytest", "-q", "tests/test_cases.py", "tests/test_accuracy.py", "-k", chosen
     assert " passed" in python(*arguments, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+
+
+@pytest.mark.parametrize("width", [16, 64])
+def test_the_convolutions_with_other_widths_of_vector(width):
+    """LLVM splits a vector that is wider than this processor's, so AVX-512's shapes run too."""
+    chosen = "tests/test_convolution.py", "tests/test_fusion.py", "-k", "extreme or round_up or block or threads"
+    setup = f"import sys, pytest, demitasse.backends.numba.host as host; host.REGISTER_BYTES = {width}"
+    assert " passed" in python("-c", f"{setup}; sys.exit(pytest.main({['-q', *chosen]}))")

@@ -86,6 +86,13 @@ def test_surgery_is_saved_and_copied(net, tmp_path):
     other.copy_from(str(tmp_path / "new.caffemodel"))
     assert (bias == 7).all()
     agree(other.forward(x=X)["prob"], net.forward(x=X)["prob"])
+    fresh = caffe.Net(*files("format_v1"), caffe.TEST)
+    fresh.forward(x=X)
+    net.params["conv"][0].data[...] *= 2
+    net.save(str(tmp_path / "new.caffemodel"))
+    fresh.copy_from(str(tmp_path / "new.caffemodel"))
+    agree(fresh.blobs["norm"].data, expected(X, "norm"))
+    agree(fresh.forward()["prob"], net.forward()["prob"])
     with pytest.warns(UserWarning, match="no weights for the layers 'conv', 'fc'"):
         other.copy_from(files("prelu")[1])
 

@@ -6,7 +6,7 @@ Names load on first use, so that importing the package, or asking the command fo
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Layer": "net.layers.base",

@@ -59,10 +59,13 @@ def _shares(name: str, weights: Sequence[Any]) -> list[float]:
 
 def layer_shares(name: str, layers: Layers) -> dict[str, float]:
     """From `"a,b:2"`, `["a", "b:2"]` or `{"a": 1, "b": 2}`."""
-    if not isinstance(layers, Mapping):
-        pairs = [(*item.rsplit(":", 1), "1") for item in _items(layers)]
-        layers = {pair[0]: pair[1] for pair in pairs}
-    return {layer: share for layer, share in zip(layers, _shares(name, list(layers.values())), strict=True) if share}
+    pairs = layers.items() if isinstance(layers, Mapping) else [(*item.rsplit(":", 1), 1) for item in _items(layers)]
+    shares = _shares(name, [pair[1] for pair in pairs])
+    found: dict[str, float] = {}
+    for pair, share in zip(pairs, shares, strict=True):
+        if share:
+            found[str(pair[0])] = found.get(str(pair[0]), 0) + share
+    return found
 
 
 @dataclass(frozen=True)
@@ -137,6 +140,10 @@ class StyleOptions:
                 f"style_scale times size must be from 1 to {LARGEST_SIZE}, got {self.style_scale} × {size}"
             )
         return round(size * self.style_scale)
+
+    @property
+    def has_start_picture(self) -> bool:
+        return not (isinstance(self.init, str) and self.init in ("content", "noise"))
 
     @property
     def max_bytes(self) -> float:

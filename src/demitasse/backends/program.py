@@ -1,4 +1,4 @@
-"""A list of kernel launches, with its temporaries laid out in one block of memory, so that running it takes little Python."""
+"""Kernel launches with their temporaries laid out in one block of memory, so that running them takes little Python."""
 
 from collections.abc import Callable, Sequence
 from time import perf_counter_ns

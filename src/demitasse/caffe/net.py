@@ -92,14 +92,17 @@ class Net:
         tensors = parameters.own_tensors(node.layer)
         return [self._weights.setdefault(id(x), Weight(x, self._unseal)) for x in tensors]
 
-    def _unseal(self) -> None:
-        """Blobs that no one has read are computed when someone does, which is wrong once a weight can have changed."""
-        self._keeps_all = True
+    def _before_a_change(self) -> None:
+        """Of the weights. Blobs that no one has read are computed when someone does, which would then be wrong."""
         for done in filter(None, set(self._passes)):
             done.compute()
-        if self._module.executor.is_sealed:
-            self._module.executor.is_sealed = False
-            self._module.executor.forget_weights()
+        self._module.executor.forget_weights()
+
+    def _unseal(self) -> None:
+        """The program is about to hold a weight, and can then change it at any time."""
+        if not self._keeps_all or self._module.executor.is_sealed:
+            self._before_a_change()
+        self._keeps_all, self._module.executor.is_sealed = True, False
 
     def _index(self, name: str | None, default: int) -> int:
         if name is not None and name not in self._layer_names:
@@ -215,7 +218,7 @@ class Net:
 
     def copy_from(self, weights: Source) -> None:
         """Load the weights of the layers that the file has."""
-        self._unseal()
+        self._before_a_change()
         self._move()
         layers, source = [node.layer for node in self._nodes], sources.describe(weights, "weights")
         pairs = parameters.pair(layers, weight_files.read(weights))

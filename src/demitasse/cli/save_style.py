@@ -18,5 +18,5 @@ def save_style(
     **options: Any,
 ) -> None:
     """Save a painting's statistics, which stand in for it in stylize with the same options."""
-    demitasse.save_style(style, output, content_layers=options["style_layers"], **options)
+    demitasse.save_style(style, output, **options)
     print(f"Saved {typer.format_filename(output)}")

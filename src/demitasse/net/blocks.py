@@ -60,7 +60,7 @@ class Block(_Named):
 
     def _program(self, specs: Sequence[Spec]) -> tuple[Program, list[Layer]] | None:
         """With the layer that each launch counts as."""
-        program, owners = Program(specs), []
+        program, owners = Program(specs), list[Layer]()
         buffers = dict(zip(self._inputs, program.inputs, strict=True))
         with contextlib.suppress(NotImplementedError):
             for step, inputs, outputs, *_ in self.nodes:

@@ -97,7 +97,8 @@ class Net(torch.nn.Module):
             raise ValueError(f"the net has no blob {_listed(unknown)}; its `blobs` lists those that it has")
         given = {self.input_values[name]: self.as_input(name, x) for name, x in self._by_name(inputs, named).items()}
         tops = self.executor.run(given, [self.graph.blobs[name] for name in names])
-        if all(x.is_contiguous() for x in given.values()):  # Whichever layout the layers have worked in.
+        # Whichever layout the layers have worked in.
+        if not torch.compiler.is_compiling() and all(x.is_contiguous() for x in given.values()):
             tops = [y.contiguous() for y in tops]
         return dict(zip(names, tops, strict=True))
 

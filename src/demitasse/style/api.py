@@ -1,5 +1,6 @@
 """The functions that users call."""
 
+import dataclasses
 import inspect
 import math
 from collections import Counter
@@ -27,7 +28,7 @@ OnStep = Callable[[Step], object] | None
 
 
 @contextmanager
-def opened_studio(style: Styles, options: StyleOptions, on_step: OnStep = None) -> Iterator[Studio]:
+def _opened_studio(style: Styles, options: StyleOptions, on_step: OnStep = None) -> Iterator[Studio]:
     if on_step is not None and not callable(on_step):
         raise TypeError(f"on_step must be a function, got {on_step!r}")
     device = hardware.choose_device(options)
@@ -65,7 +66,7 @@ def stylize(
         raise ValueError("resume and save_every need an output, beside which their files are")
     if content is not None:
         canvas.long_side(content, "content", settings)
-    with opened_studio(style, settings, on_step) as studio:
+    with _opened_studio(style, settings, on_step) as studio:
         if path and ranks.own == 0:
             check_output(
                 path if replace else saving.free_name(path), saving.FORMATS, studio.inputs + pictures.files_of(content)
@@ -107,7 +108,7 @@ def stylize_folder(
     if ending not in saving.FORMATS:
         raise ValueError(f"format must be one of {', '.join(name[1:] for name in saving.FORMATS)}, got {format!r}")
     jobs, failures = _photographs(Path(folder), Path(output), ending), dict[Path, Exception]()
-    with opened_studio(style, settings, on_step) as studio:
+    with _opened_studio(style, settings, on_step) as studio:
         if isinstance(settings.size, int):
             studio.styles(settings.size)  # A bad style is no fault of a photograph.
         Path(output).mkdir(exist_ok=True)
@@ -130,7 +131,8 @@ def save_style(style: Source, output: File, *values: Any, **options: Any) -> Non
     Those that matter are the size, `style_scale`, `style_layers`, the backbone and `pooling`.
     """
     settings = StyleOptions(*values, **options)
-    with opened_studio(style, settings) as studio:
+    settings = dataclasses.replace(settings, content_layers=settings.style_layers)  # A Caffe net has no default.
+    with _opened_studio(style, settings) as studio:
         check_output(Path(output), [styles.ENDING], studio.inputs)
         size, encoder = canvas.long_side(style, "style", settings), studio.encoder.as_type(studio.dtype)
         painting = styles.Painting(style, size, settings, encoder)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from demitasse.net import definition, module
-from demitasse.net.layers import activations, arithmetic, linear, normalisation, own, pooling, shaping
+from demitasse.net.layers import activations, arithmetic, inputs, linear, normalisation, own, pooling, shaping
 from demitasse.net.layers.base import Layer, count
 from demitasse.net.limits import Shape
 from demitasse.options import StyleOptions
@@ -20,7 +20,7 @@ _PROBE = 512  # The side of a picture on which to take the net's measure.
 
 def _preprocessing(net: module.Net, preprocess: str | None) -> Preprocessing:
     """What the input's layer says, or else Caffe's usual: BGR from 0 to 255, less ImageNet's mean."""
-    said = next(layer for layer in net.graph.nodes if 0 in layer.outputs).layer.settings.get("transform_param", {})
+    said = next(layer for layer in net.modules() if isinstance(layer, inputs.Input)).settings.get("transform_param", {})
     if preprocess or not {"mean_value", "scale"} & said.keys():
         return PREPROCESSING[preprocess or "caffe"]
     mean = tuple(value / 255 for value in reversed(said.get("mean_value", (0,))))

@@ -46,8 +46,7 @@ class Canvas:
         if options.colors != "style" and not self.photo:
             raise ValueError(f"colors={options.colors!r} needs a photograph")
         self.masks = [self._mask(source) for source in options.mask]
-        is_picture = not (isinstance(options.init, str) and options.init in ("content", "noise"))
-        self.start_side = max(pictures.size_of(options.init, "start")) if is_picture else None
+        self.start_side = max(pictures.size_of(options.init, "start")) if options.has_start_picture else None
         self.start_picture = (
             self._fitting(options.init, "start", min(self.start_side, max(size))) if self.start_side else None
         )

@@ -49,15 +49,13 @@ class Transfer:
     def _size(self, content: Source | None) -> Size:
         """A texture has the proportions of its start picture, or else of the first style."""
         options, first = self._options, self._studio.sources[0]
-        has_start = not (isinstance(options.init, str) and options.init in ("content", "noise"))
-        source, role = (
-            (content, "content") if content is not None else (options.init, "start") if has_start else (first, "style")
-        )
-        if role == "style" and styles.is_statistics(first):
-            if not isinstance(options.size, int):
-                raise ValueError("size 'full' needs a picture to take the size from")
-            return pictures.fitted(self._studio.styles(options.size)[0].size, options.size)
-        return pictures.fitted(pictures.size_of(source, role), canvas.long_side(source, role, options))
+        if content is not None or options.has_start_picture:
+            source, role = (options.init, "start") if content is None else (content, "content")
+            return pictures.fitted(pictures.size_of(source, role), canvas.long_side(source, role, options))
+        if options.size == "full" and styles.is_statistics(first):
+            raise ValueError("size 'full' needs a picture to take the size from")
+        side = canvas.long_side(first, "style", options)
+        return pictures.fitted(self._studio.styles(side)[0].size, side)
 
     def _room(self, size: Size, style_pixels: int, dtype: torch.dtype | None = None) -> hardware.Room:
         encoder = self._studio.encoder.as_type(dtype or self._studio.dtype)
@@ -165,9 +163,8 @@ class Transfer:
             del self._objective
             self._objective = self._objective_at(self._work(1, torch.float32)[0], 1)
         with pool.looping():
-            return self._objective(
-                colours.as_tensor(step.image.convert("RGB"), self._canvas.size, self._studio.device)
-            ).item()
+            x = colours.as_tensor(step.image.convert("RGB"), self._canvas.size, self._studio.device)
+            return self._objective(x).item()
 
     def run(self, output: Path | None, on_step: Callable[[Step], object] | None, replaces: bool = True) -> Result:
         """Unless it `replaces` the output, a name that is taken gets a number."""

@@ -1,4 +1,4 @@
-"""A checksum of memory, in which each word counts by its place. It tells that weights have changed, not who by."""
+"""A checksum of memory, in which each word counts by its place. It is no guard against forgery."""
 
 from collections.abc import Callable, Sequence
 
@@ -19,7 +19,7 @@ def _sum(first: int, last: int, pieces: Ptr, sums: Ptr) -> None:
         words, count, total = located(sums, peek(pieces, 2 * item)), peek(pieces, 2 * item + 1), zeros(sums)
         for i in range(0, count, lanes(sums)):
             prefetch(words, i + 512)
-            # Both steps can be undone, so one changed word always shows. The shift keeps changes of sign from cancelling.
+            # Both steps can be undone, so one changed word always shows. The shift keeps two signs from cancelling.
             total = (total + load(words, i, count)) * 0x2C1B3C6D
             total ^= (total >> 15) & 0x1FFFF
         sums[item * lanes(sums)] = total

@@ -71,7 +71,7 @@ def transpose(source: Ptr, pitch: int, rows: int, columns: int, out: Ptr, out_pi
 
 
 def share_out(bands: int, parts: int, most: int, workers: int, preparation: float) -> tuple[int, int]:
-    """Into how many blocks of at `most` bands to cut the rows, and among how many threads to share each block's columns.
+    """Into how many blocks of at `most` bands to cut the rows, and among how many threads to share each one's columns.
 
     The columns are in `parts`, and making a block's rows ready takes as long as `preparation` of those.
     """

@@ -58,10 +58,10 @@ def _activated(v: Vec, slope: Vec, cap: float) -> Vec:
 def finish(
     sums: tuple[Vec, ...], count: int, pixel: int, c: int, end: int, sinks: tuple[Ptr, ...], how: Ending
 ) -> None:
-    """Write six pixels' `sums`, or the first `count`, at the channels from `c` on. `sinks` are the slopes, the residual and `y`.
+    """Write six pixels' `sums`, or the first `count`, at the channels from `c` on.
 
-    Nothing is written from `end` on, counted from a pixel's first channel. A store of part of a vector is slow, so where
-    a caller can, it lets the vector spill into what is written later.
+    `sinks` are the slopes, the residual and `y`. Nothing is written from `end` on, counted from a pixel's first
+    channel. A store of part of a vector is slow, so where a caller can, it lets one spill into what is written later.
     """
     (slopes, residual, y), (s0, s1, s2, s3, s4, s5), n = sinks, sums, how.channels
     if how.has_residual:

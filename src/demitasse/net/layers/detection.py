@@ -77,8 +77,8 @@ class DetectionOutput(Layer):
         require(self.p.num_classes, "it needs num_classes")
         require(nms.nms_threshold >= 0 and 0 < nms.eta <= 1, "nms_threshold must not be negative, and eta is in (0, 1]")
         self._rules = Rules(
-            p.num_classes, p.share_location, p.background_label_id, p.code_type, not p.variance_encoded_in_target, p.clip,
-            p.confidence_threshold if "confidence_threshold" in p.given else -math.inf,
+            p.num_classes, p.share_location, p.background_label_id, p.code_type, not p.variance_encoded_in_target,
+            p.clip, p.confidence_threshold if "confidence_threshold" in p.given else -math.inf,
             nms.top_k if "top_k" in nms.given and nms.top_k >= 0 else MANY, nms.nms_threshold, nms.eta, p.keep_top_k,
         )  # fmt: skip
 
