@@ -20,6 +20,7 @@ from demitasse.backends.layout import Spec
 SMALLEST = 1 << 20  # The C library keeps smaller blocks itself.
 CAPACITY = 1 << 29  # Bytes of idle blocks.
 _ALIGNMENT = 64
+_SPARE = 2.4  # How many times larger than asked for a block may be.
 # glibc keeps the gaps in its heap, hundreds of MB after a change of size, until it is asked for them.
 _trim: Callable[[int], int] = getattr(ctypes.CDLL(None), "malloc_trim", int) if sys.platform == "linux" else int
 
@@ -27,7 +28,7 @@ _trim: Callable[[int], int] = getattr(ctypes.CDLL(None), "malloc_trim", int) if 
 # be held across a fork. Whoever pops a key owns its block.
 _idle: dict[int, NDArray[np.uint8]] = {}
 _lent: dict[int, tuple[weakref.ref[NDArray[np.generic]], NDArray[np.uint8]]] = {}
-_loops: list[None] = []  # One for each that is running.
+_loops: list[float] = []  # The `_SPARE` of each that is running.
 
 _ARRAY_TYPES: dict[torch.dtype, type] = {
     torch.int8: np.int8,
@@ -55,8 +56,9 @@ def aligned_copy(x: Tensor) -> Tensor:
 
 
 def _take(size: int) -> NDArray[np.uint8]:
+    spare = (_loops[-1:] or [_SPARE])[0]
     # The closest fit; among equals the newest, which is the likeliest to be in the cache.
-    fitting = [(key, block) for key, block in reversed(_idle.copy().items()) if size <= block.size <= size * 2.4]
+    fitting = [(key, block) for key, block in reversed(_idle.copy().items()) if size <= block.size <= size * spare]
     for key, block in sorted(fitting, key=lambda entry: entry[1].size):
         if _idle.pop(key, None) is not None:
             return block
@@ -77,11 +79,15 @@ def _give_back(loan: weakref.ref[NDArray[np.generic]]) -> None:
 
 
 @contextmanager
-def looping() -> Iterator[None]:
-    """For a loop that needs the same blocks again and again: none is dropped until it ends, and then all are."""
+def looping(in_tiles: bool = False) -> Iterator[None]:
+    """For a loop that needs the same blocks again and again: none is dropped until it ends, and then all are.
+
+    Tiles differ a little in size, so which block would serve for half its size is luck. None does, which makes the total
+    a little larger, but certain.
+    """
     empty_cache()
     _trim(0)
-    _loops.append(None)
+    _loops.append(1.7 if in_tiles else _SPARE)
     try:
         yield
     finally:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
 import torch
@@ -83,9 +83,9 @@ class Transfer:
 
     def _objective_at(self, work: Work, reduction: int) -> Objective:
         (width, height), device = (size := self._canvas.reduced(reduction)), self._studio.device
-        with pool.looping():
+        with pool.looping(in_tiles=True):
             regions, like = self._regions(work, reduction), torch.zeros((), device=device).expand(1, 3, height, width)
-        with pool.looping():
+        with pool.looping(in_tiles=True):
             return Objective(work, like, self._canvas.content(size), regions, self._options)
 
     def _evaluator(self, work: Work, size: Size) -> Evaluate:
@@ -95,7 +95,9 @@ class Transfer:
         def evaluate(paint: Tensor) -> tuple[Tensor, Tensor]:
             self._ranks.follow(paint)
             is_cut = size[0] * size[1] > work.tiling.most_pixels
-            with pool.looping() if is_cut else contextlib.nullcontext():  # The optimiser needs the tiles' memory.
+            with (
+                pool.looping(in_tiles=True) if is_cut else contextlib.nullcontext()
+            ):  # The optimiser needs the tiles' memory.
                 if cover is None or photo is None:
                     return self._objective.with_gradient(paint)
                 loss, gradient = self._objective.with_gradient(torch.lerp(photo, paint, cover))
@@ -112,30 +114,36 @@ class Transfer:
         about = done, state.losses[-1], self._canvas.reduced(reduction), position.work / (position.work + later)
         return Step(state.x, self._canvas, self._inputs, *about), left <= 0
 
+    def _steps_at(self, reduction: int, is_resumed: bool) -> Iterator[Step]:
+        """The state is that of the size before, if any, unless it `is_resumed`."""
+        position, size = self._position, self._canvas.reduced(reduction)
+        paint = None if is_resumed or not position.state else position.state.x
+        position.state = position.state if is_resumed else None  # Its history must not outlive it.
+        vars(self).pop("_objective", None)
+        work, history = self._work(reduction, self._studio.dtype)
+        self._objective, is_done = self._objective_at(work, reduction), False
+        if position.state:
+            step, is_done = self._step(position.state)
+            yield step
+        else:
+            position.state = State.at(
+                self._canvas.start(size) if paint is None else colours.resized(paint, size), history
+            )
+        del paint
+        with pool.looping():
+            for state in () if is_done else minimise(self._evaluator(work, size), position.state):
+                position.steps, position.work = position.steps + 1, position.work + 1 / reduction**2
+                step, is_done = self._step(state)
+                yield step
+                if is_done:
+                    break
+
     def steps(self) -> Generator[Step, None, None]:
         """Run, yielding after each evaluation. A run that goes on from a checkpoint first yields where it is."""
-        position, paint = self._position, None
-        for scale, reduction in list(enumerate(self._reductions))[position.scale :]:
-            if scale > position.scale:
-                paint, position.state, position.scale = position.state.x if position.state else None, None, scale
-            vars(self).pop("_objective", None)
-            (work, history), size = self._work(reduction, self._studio.dtype), self._canvas.reduced(reduction)
-            self._objective, step, is_done = self._objective_at(work, reduction), None, False
-            if position.state:
-                step, is_done = self._step(position.state)
-                yield step
-            else:
-                position.state = State.at(
-                    self._canvas.start(size) if paint is None else colours.resized(paint, size), history
-                )
-            paint = None
-            with pool.looping():
-                for state in () if is_done else minimise(self._evaluator(work, size), position.state):
-                    position.steps, position.work = position.steps + 1, position.work + 1 / reduction**2
-                    step, is_done = self._step(state)
-                    yield step
-                    if is_done:
-                        break
+        first = self._position.scale
+        for scale in range(first, len(self._reductions)):
+            self._position.scale = scale
+            yield from self._steps_at(self._reductions[scale], scale == first)
 
     def _description(self) -> Run:
         """All that the picture depends on, but for rounding."""

@@ -72,7 +72,7 @@ def _launch(batch: int, source: Pixels, target: Pixels, padding: tuple[int, int]
     expands = inputs * outputs + (bands > 128) > _KEPT_FILTERS
     # A small block stays in the second-level cache, but large weights need more tiles to pay for their trip.
     most = 16 if expands else max(math.isqrt(inputs * outputs) // 32, 2)
-    blocks, shares = share_out(bands, ceil_div(outputs, GROUP), most, worker_count(cost), 0.25)
+    blocks, shares = share_out(bands, ceil_div(outputs, GROUP), most, worker_count(cost), 0.6)
     block = ceil_div(bands, blocks) * BAND
     sizes = 8 * (GROUP**2 + LINE), 8 * GROUP, 8 * ROW, 6 * ROW, ceil_div(inputs, GROUP) * block, block
     job = Job(
