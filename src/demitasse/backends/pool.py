@@ -82,8 +82,8 @@ def _give_back(loan: weakref.ref[NDArray[np.generic]]) -> None:
 def looping(in_tiles: bool = False) -> Iterator[None]:
     """For a loop that needs the same blocks again and again: none is dropped until it ends, and then all are.
 
-    Tiles differ a little in size, so which block would serve for half its size is luck. None does, which makes the total
-    a little larger, but certain.
+    Tiles differ a little in size, so which block would serve for half its size is luck. None does, which makes the
+    total a little larger, but certain.
     """
     empty_cache()
     _trim(0)
