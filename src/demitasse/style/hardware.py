@@ -16,7 +16,7 @@ from demitasse.style.encoder import Encoder
 from demitasse.style.optimiser import HISTORY
 
 # Measured: the libraries, of which CUDA's are 0.3 GB, the weights as they are packed, and the allocator's slack.
-_FIXED_BYTES = 680e6 + 300e6 * (torch.version.cuda is not None)
+_FIXED_BYTES = 760e6 + 300e6 * (torch.version.cuda is not None)
 # For each pixel of the picture, apart from the features:
 _RESTING = 58  # During an evaluation: two pictures, their gradients, and the opened files.
 _STEPPING = 64  # More than that between evaluations, when the tiles' memory is free.
