@@ -54,14 +54,15 @@ def random_weights(name, folder):
     return str(prototxt), str(path)
 
 
-def _input(name, net, batch):
-    _, channels, *sides = next(iter(net.inputs.values()))
-    photo = cv2.dnn.blobFromImage(skimage.data.astronaut(), 1, SIZES.get(name, sides)[::-1], (104, 117, 123), True)
+def photograph(name, net, batch, sides=None):
+    _, channels, *usual = next(iter(net.inputs.values()))
+    sides = sides or SIZES.get(name, usual)
+    photo = cv2.dnn.blobFromImage(skimage.data.astronaut(), 1, sides[::-1], (104, 117, 123), True)
     scale = 1 if name in ("retinaface", "yufacedetectnet_v1") else 1 / 128
     return np.resize(photo[0] * np.float32(scale), (channels, *photo.shape[2:]))[None].repeat(batch, 0)
 
 
-def _through_dnn(net, x):
+def through_dnn(net, x):
     names = net.getUnconnectedOutLayersNames()
     return lambda: (net.setInput(x), net.forward(names))[1]
 
@@ -75,10 +76,10 @@ def contestants(paths, x, converted=None):
     module, pycaffe, tensor = dt.load(*paths).requires_grad_(False), caffe.Net(*paths, caffe.TEST), torch.from_numpy(x)
     feed = {pycaffe.inputs[0]: x}
     calls = {
-        "dnn": _through_dnn(dnn.readNetFromCaffe(*paths), x),
+        "dnn": through_dnn(dnn.readNetFromCaffe(*paths), x),
         "dt.load": lambda: module(tensor),
         "caffe": lambda: pycaffe.forward(**feed),
-        "OpenCV": _through_dnn(cv2.dnn.readNetFromCaffe(*paths), x),
+        "OpenCV": through_dnn(cv2.dnn.readNetFromCaffe(*paths), x),
     }
     for ours, theirs in zip(calls["dnn"](), calls["OpenCV"](), strict=True):
         assert agrees(*(torch.from_numpy(_scores(y)) for y in (ours, theirs))) or not theirs.any()
@@ -113,7 +114,7 @@ def _convert(name, folder):
     torch.set_num_threads(1)
     paths, path = files(name) if name in TRAINED else random_weights(name, folder), folder / f"{name}.onnx"
     net = dt.load(*paths).requires_grad_(False)
-    x, output = _input(name, net, 1), net.outputs[0]
+    x, output = photograph(name, net, 1), net.outputs[0]
     free, _ = export.convert(net, path, [x.shape])
     y, expected = onnxruntime.InferenceSession(path).run([output], {next(iter(net.inputs)): x})[0], net(x)[output]
     np.savez(sample := path.with_suffix(".npz"), x=x, y=y)
@@ -129,7 +130,7 @@ def _convert(name, folder):
 
 def _times(name, paths, converted):
     for batch in (1,) if name in TRAINED else (1, 16):
-        calls = contestants(paths, x := _input(name, dt.load(*paths), batch), converted)
+        calls = contestants(paths, x := photograph(name, dt.load(*paths), batch), converted)
         times = race(calls, always=calls, pool=lambda who: who in nets_report.OURS or who)
         print(name, batch, {who: round(1e3 * seconds, 2) for who, seconds in times.items()}, flush=True)
         yield {"shape": x.shape, **times}

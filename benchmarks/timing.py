@@ -1,7 +1,10 @@
 """Comparing contestants side by side."""
 
+import contextlib
 import statistics
 import time
+
+import torch
 
 ROUNDS = 3
 
@@ -15,6 +18,16 @@ def copies(x, y):
     """How many copies of `x` move as many bytes as a forward, and as a forward + backward, must."""
     output = y.numel() / x.numel()
     return (1 + output) / 2, (3 + 2 * output) / 2
+
+
+@contextlib.contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _round(call, seconds=0.05):

@@ -1,5 +1,6 @@
 """The page, in a real browser."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -18,17 +19,23 @@ from tests.test_style import PAINTING, PHOTO
 CHROMIUM = shutil.which("chromium")
 
 
-@pytest.fixture(scope="module")
-def address(tmp_path_factory):
+@contextlib.contextmanager
+def serving(uploads):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = sys.executable, "-m", "demitasse", "serve", "--port", str(port), "--device", "cpu"
-    environment = os.environ | {"GRADIO_TEMP_DIR": str(tmp_path_factory.mktemp("uploads"))}
+    environment = os.environ | {"GRADIO_TEMP_DIR": str(uploads)}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
         try:
             yield server.stdout.readline().split()[1]
         finally:
             server.kill()
+
+
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("uploads")) as found:
+        yield found
 
 
 def paint_and_download(page, words, stops=False):
