@@ -1,4 +1,4 @@
-"""Every feature through every interface, on inputs that nothing was tuned to: `python -m benchmarks.corners [PART ...]`.
+"""Other interfaces, options and inputs than the usual ones: `python -m benchmarks.corners [PART ...]`.
 
 A part gives rows of a title, our seconds, and the name and seconds of what they are held against. Parts that are not
 named keep their figures.

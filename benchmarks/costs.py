@@ -43,7 +43,7 @@ open("/proc/self/clear_refs", "w").write("5")
 before = resident("VmRSS")
 y = {call}
 from demitasse.backends.numba.launch import _workspace
-print((resident("VmHWM") - before - y.nbytes + _workspace.size) / x.nbytes)
+print((resident("VmHWM") - before - y.nbytes + _workspace._kept[0]) / x.nbytes)
 """
 
 

@@ -12,6 +12,7 @@ import torch
 import demitasse as dt
 from demitasse import backends
 from demitasse.backends import pool
+from demitasse.memo import Memo
 from demitasse.ops import _define
 
 ON_GPU = torch.cuda.is_available() and os.environ.get("TRITON_INTERPRET") != "1"
@@ -53,7 +54,7 @@ def fenced_outputs():
         return memory.new_empty(0).set_(memory.untyped_storage(), _FENCE, spec.shape, spec.strides)
 
     allocator = mock.patch.object(pool, "allocator", lambda spec, *_: functools.partial(empty, spec))
-    with allocator, mock.patch.object(_define, "_plans", {}):
+    with allocator, mock.patch.object(_define, "_plans", Memo(512)):
         yield
     assert all((fence == 7).all() for fence in fences)
 

@@ -34,3 +34,7 @@ class Filters:
     @functools.cached_property
     def unpooled(self) -> "Filters":
         return Filters(self.weight, self.bias, self.fused._replace(pooling=None))
+
+    @functools.cached_property
+    def widened(self) -> "Filters":
+        return Filters(self.weight.float(), self.bias.float(), self.fused)

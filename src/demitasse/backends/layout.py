@@ -45,7 +45,8 @@ class Spec(NamedTuple):
         strides, step = [0] * len(self.shape), 1
         for axis in reversed(axes):
             strides[axis] = step
-            step = step * torch.sym_max(self.shape[axis], 1)
+            side = self.shape[axis]
+            step = step * ((side or 1) if type(side) is int else torch.sym_max(side, 1))
         return strides
 
     @property

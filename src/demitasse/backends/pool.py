@@ -5,7 +5,9 @@ come from a pool, which takes a block back when the last tensor that views it di
 """
 
 import ctypes
+import functools
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,6 +21,8 @@ from demitasse.backends.layout import Spec
 
 SMALLEST = 1 << 20  # The C library keeps smaller blocks itself.
 CAPACITY = 1 << 29  # Bytes of idle blocks.
+CPU = torch.device("cpu")
+_KEPT_WORKSPACE = 1 << 24
 _ALIGNMENT = 64
 _SPARE = 2.4  # How many times larger than asked for a block may be.
 # glibc keeps the gaps in its heap, hundreds of MB after a change of size, until it is asked for them.
@@ -62,6 +66,9 @@ def _take(size: int) -> NDArray[np.uint8]:
     for key, block in sorted(fitting, key=lambda entry: entry[1].size):
         if _idle.pop(key, None) is not None:
             return block
+    if not _loops:  # The new block can serve for those a little smaller, which would pile up as sizes vary.
+        for key in [key for key, block in _idle.copy().items() if 0.7 * size < block.size < size]:
+            _idle.pop(key, None)
     return aligned_bytes(size + size // 8 * bool(_loops))  # A loop's next tile may be a little larger.
 
 
@@ -95,26 +102,46 @@ def looping(in_tiles: bool = False) -> Iterator[None]:
         empty_cache()
 
 
-def borrow(size: int) -> NDArray[np.generic]:
-    """At least `size` bytes, which come back when the array dies."""
-    block = _take(size)
-    return _lend(block.view(), block)
-
-
 def _lend(array: NDArray[np.generic], block: NDArray[np.uint8]) -> NDArray[np.generic]:
     loan = weakref.ref(array, _give_back)
     _lent[id(loan)] = loan, block
     return array
 
 
+class Workspace(threading.local):
+    """Memory that a thread needs during one call. It keeps a small block, and the pool a large one."""
+
+    def __init__(self) -> None:
+        self._kept: tuple[int, tuple[object, int]] = 0, (None, 0)
+
+    def at_least(self, size: int) -> tuple[object, int]:
+        """What to hold during the call, and its address."""
+        held, found = self._kept
+        if size <= held:
+            return found
+        if size > _KEPT_WORKSPACE:
+            block = _take(size)
+            return _lend(block.view(), block), block.ctypes.data
+        block = aligned_bytes(size)
+        self._kept = size, (block, block.ctypes.data)
+        return self._kept[1]
+
+
+@functools.cache
+def _template(dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Passing a type and a device at each call takes longer."""
+    return torch.empty(0, dtype=dtype, device=device)
+
+
 def allocator(spec: Spec, source: Spec | None, device: torch.device) -> Callable[[Tensor], Tensor]:
     """A function that makes an uninitialised tensor of `spec`, when given one of `source` on the device."""
-    shape, strides, dtype = spec.shape, spec.strides, spec.dtype
-    size = spec.size * dtype.itemsize
-    if size < SMALLEST or device.type != "cpu":
-        if spec == source and size:
-            return torch.empty_like
-        template = torch.empty((), dtype=dtype, device=device)  # Passing a type and a device takes longer.
+    shape, dtype, size = spec.shape, spec.dtype, spec.size * spec.dtype.itemsize
+    is_pooled = size >= SMALLEST and device.type == "cpu"
+    if spec == source and size and not is_pooled:
+        return torch.empty_like
+    strides = spec.strides
+    if not is_pooled:
+        template = _template(dtype, device)
         return lambda _: template.new_empty_strided(shape, strides)
     array_type, byte_strides = np.dtype(_ARRAY_TYPES[dtype]), [stride * dtype.itemsize for stride in strides]
 

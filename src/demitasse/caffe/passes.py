@@ -9,7 +9,7 @@ from torch import Tensor
 from demitasse.caffe.blob import Blob, Weight
 from demitasse.net.executor import Executor
 from demitasse.net.graph import Node
-from demitasse.net.layers.base import as_tuple, blaming
+from demitasse.net.layers.base import as_tuple
 
 Tape = tuple[list[Tensor], tuple[Tensor, ...]]  # A layer's bottoms, and the tops that autograd leads back from.
 
@@ -34,10 +34,12 @@ class Pass:
         return [top.detach() for top in tops]
 
     def compute(self, wanted: Iterable[int] | None = None, tapes: bool = False) -> None:
-        """By default, all."""
+        """By default, all. Those that are `wanted` are about to become arrays."""
         if missing := [value for value in (self._made if wanted is None else wanted) if value not in self.values]:
             with torch.no_grad():
-                results = self._executor.run(self.values, missing, self._taping if tapes else None, not tapes)
+                results = self._executor.run(
+                    self.values, missing, self._taping if tapes else None, not tapes, wanted is not None
+                )
             self.values.update(zip(missing, results, strict=True))
 
     def value(self, value: int) -> Tensor:
@@ -49,7 +51,7 @@ class Pass:
         gradients: Sequence[Tensor | None] = [None] * len(bottoms)
         if not all(top.gradient.is_zero for top in tops):
             self.compute()
-            with blaming(node.layer.layer_name, node.layer.layer_type):
+            with node.layer.blamed:
                 gradients = self._differentiate(node, tops, [w for w in weights if w.tensor.requires_grad])
         for bottom, gradient in zip(bottoms, gradients, strict=True):
             bottom.gradient.put(gradient)

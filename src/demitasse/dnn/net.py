@@ -169,7 +169,7 @@ class Net:
         given = {net.input_values[name]: x.to(self._device) for name, x in self._inputs.items()}
         self._times.clear()
         with torch.no_grad():
-            tops = net.executor.run(given, [self._value(name, net, nodes) for name in names], self._timed)
+            tops = net.executor.run(given, [self._value(name, net, nodes) for name in names], self._timed, planar=True)
         arrays = tuple(np.array(y.numpy(force=True), order="C", ndmin=1) for y in tops)
         return arrays if names is wanted else arrays[0]
 

@@ -1,23 +1,23 @@
 """Runs of fused steps, each called as one layer would be."""
 
-import contextlib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from demitasse.backends import layout
 from demitasse.backends.layout import Spec
-from demitasse.backends.program import Program
-from demitasse.net import fused
+from demitasse.backends.program import Buffer, Program
+from demitasse.memo import Memo
 from demitasse.net.graph import Node
 from demitasse.net.layers.base import Layer
+from demitasse.net.steps import Step
+from demitasse.ops.inference import arrangement
 
 _KEPT_SHAPES = 64
-_FEW_CHANNELS = 4  # Up to these, the kernels change the layout quicker than PyTorch.
 
 
 class _Named:
@@ -48,27 +48,49 @@ class Priors(_Named):
         return latest[1]
 
 
-class Block(_Named):
-    """It becomes a program for each size of input. Where a gradient is needed, its steps run one by one."""
+class _Planned(NamedTuple):
+    program: Program
+    owners: list[Layer]  # The layer that each launch counts as.
+    is_dense: bool  # Whether the inputs are so already.
 
-    def __init__(self, nodes: Sequence[Node], inputs: Sequence[int], outputs: Sequence[int]) -> None:
+
+class Block(_Named):
+    """It becomes a program for each size of input. Where a gradient is needed, its steps run one by one.
+
+    The outputs that are `planar` are so when it runs as a program.
+    """
+
+    def __init__(
+        self, nodes: Sequence[Node], inputs: Sequence[int], outputs: Sequence[int], planar: Collection[int]
+    ) -> None:
         super().__init__(nodes[0].layer.layer)
-        self.nodes, self._inputs, self._outputs = nodes, inputs, outputs
+        self.nodes, self._inputs, self._outputs, self._planar = nodes, inputs, outputs, planar
         self._last_uses = {value: node for node in nodes for value in node.inputs if value not in outputs}
-        self._programs: dict[Any, tuple[Program, list[Layer]] | None] = {}
+        self._planned = Memo[_Planned | Literal[False]](_KEPT_SHAPES)
         self._latest: tuple[list[Layer], list[int]] = [], []
 
-    def _program(self, specs: Sequence[Spec]) -> tuple[Program, list[Layer]] | None:
-        """With the layer that each launch counts as."""
+    def _results(self, program: Program, buffers: Mapping[int, Buffer]) -> Iterator[Buffer]:
+        """A view of an input, or of another output, is copied."""
+        taken: dict[int, Buffer | None] = dict.fromkeys(range(len(program.inputs)))
+        for value in self._outputs:
+            y = arrangement.planar(program, buffers[value]) if value in self._planar else buffers[value]
+            yield y if taken.setdefault(y.number, y) == y else arrangement.copied(program, y)
+
+    def _plan(self, inputs: Sequence[Tensor]) -> _Planned | Literal[False]:
+        if not all(x.numel() and x.dtype is torch.float32 for x in inputs):
+            return False
+        specs = [Spec(tuple(x.shape), x.dtype, layout.is_interleaved(x)) for x in inputs]
         program, owners = Program(specs), list[Layer]()
         buffers = dict(zip(self._inputs, program.inputs, strict=True))
-        with contextlib.suppress(NotImplementedError):
-            for step, inputs, outputs, *_ in self.nodes:
-                buffers.update(zip(outputs, step.add_to(program, *map(buffers.get, inputs)), strict=True))
+        try:
+            for step, bottoms, tops, _, _ in self.nodes:
+                buffers.update(zip(tops, step.add_to(program, *map(buffers.get, bottoms)), strict=True))
                 owners += [step.layer] * (len(program.launches) - len(owners))
-            program.finish([buffers[value] for value in self._outputs])
-            return program, owners
-        return None
+        except NotImplementedError:
+            return False
+        program.finish(list(self._results(program, buffers)))
+        owners += [step.layer] * (len(program.launches) - len(owners))
+        return _Planned(program, owners, all(map(layout.is_dense, inputs, (spec.interleaved for spec in specs))))
 
     def _recorded(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         values = dict(zip(self._inputs, inputs, strict=True))
@@ -79,23 +101,18 @@ class Block(_Named):
         return [values[value] for value in self._outputs]
 
     def forward(self, *inputs: Tensor) -> list[Tensor]:
-        if not all(x.numel() for x in inputs) or (torch.is_grad_enabled() and any(x.requires_grad for x in inputs)):
+        if torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
             return self._recorded(inputs)
-        specs = tuple(
-            Spec(tuple(x.shape), x.dtype, not (1 < x.shape[1] <= _FEW_CHANNELS and x.is_contiguous())) for x in inputs
-        )
-        key = torch.get_num_threads(), specs
-        planned = self._programs.get(key)
-        if planned is None:
-            if len(self._programs) >= _KEPT_SHAPES:
-                self._programs.clear()
-            planned = self._programs[key] = self._program(specs)
-        if planned is None or any(x.dtype is not torch.float32 for x in inputs):
+        key = torch.get_num_threads(), *[(x.shape, x.stride(), x.dtype) for x in inputs]
+        if (planned := self._planned.get(key)) is None:
+            planned = self._planned.keep(key, self._plan(inputs))
+        if not planned:
             return self._recorded(inputs)
-        outputs, clock = planned[0].run(
-            [layout.dense(x, spec.interleaved) for x, spec in zip(inputs, specs, strict=True)]
-        )
-        self._latest = planned[1], clock
+        program, owners, is_dense = planned
+        if not is_dense:
+            inputs = tuple(layout.dense(x, own.spec.interleaved) for x, own in zip(inputs, program.inputs, strict=True))
+        outputs, clock = program.run(inputs)
+        self._latest = owners, clock
         return outputs
 
     def times(self) -> Counter[Layer]:
@@ -106,28 +123,26 @@ class Block(_Named):
         return found
 
 
-def gather(nodes: Sequence[Node], keep: Collection[int]) -> list[Node]:
-    """Make as few blocks as can be: a fused step moves up past the other layers that it does not need."""
+def gather(nodes: Sequence[Node], keep: Collection[int], planar: bool) -> list[Node]:
+    """Make as few blocks as can be: a step moves up past the other layers that it does not need."""
     done: list[Node] = []
     while nodes:
-        steps, later, waiting = [], [], set[int]()
+        steps, later, made, waiting = [], [], set[int](), set[int]()
         for node in nodes:
-            if isinstance(node.layer, fused.Convolve | fused.Pool | fused.Join | fused.Heads) and waiting.isdisjoint(
-                node.inputs
-            ):
+            if isinstance(node.layer, Step) and waiting.isdisjoint(node.inputs):
                 steps.append(node)
-            elif steps and not (waiting | _made(steps)).isdisjoint(node.inputs):
+                made.update(node.outputs)
+            elif made.isdisjoint(node.inputs) and waiting.isdisjoint(node.inputs):
+                done.append(node)
+            else:
                 later.append(node)
                 waiting.update(node.outputs)
-            else:
-                done.append(node)
         if steps:
-            made, needed = _made(steps), {*keep, *(value for node in later for value in node.inputs)}
-            inputs, outputs = tuple({value for node in steps for value in node.inputs} - made), tuple(made & needed)
-            done.append(Node(Block(steps, inputs, outputs), inputs, outputs))
+            used = {value for node in later for value in node.inputs}
+            inputs, outputs = (
+                tuple({value for node in steps for value in node.inputs} - made),
+                tuple(made & {*keep, *used}),
+            )
+            done.append(Node(Block(steps, inputs, outputs, {*keep} - used if planar else ()), inputs, outputs))
         nodes = later
     return done
-
-
-def _made(nodes: Sequence[Node]) -> set[int]:
-    return {value for node in nodes for value in node.outputs}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from demitasse.net import layers as _families  # noqa: F401  Registers the built-in types.
 from demitasse.net.definition import Entry
-from demitasse.net.layers.base import BUILT_IN, REGISTERED, Layer, blaming, require, type_key
+from demitasse.net.layers.base import BUILT_IN, REGISTERED, Blame, Layer, require, type_key
 from demitasse.net.layers.inputs import HDF5Output
 from demitasse.net.layers.shaping import Split
 from demitasse.net.schema import MESSAGES
@@ -39,7 +39,7 @@ def _layer(entry: Entry, kind: type[Layer], is_training: bool) -> Layer:
     message = entry.message
     if kind.is_loss and not message.top:
         message.top.append(message.name)
-    with blaming(message.name, message.type):
+    with Blame(message.name, message.type):
         for field in entry.foreign if kind in BUILT_IN.values() else ():
             raise ValueError(f"line {field.line} has the unknown field {field.name!r}, which could change its results")
         for field_name, sides in (("loss_weight", message.top), ("propagate_down", message.bottom)):
@@ -96,7 +96,7 @@ class Graph:
         latest: dict[str, int] = {}
         for layer, (message, *_) in zip(layers, entries, strict=True):
             bottoms, tops = layer.bottom_names, layer.top_names
-            with blaming(layer.layer_name, layer.layer_type):
+            with layer.blamed:
                 for name in (name for name in bottoms if name not in latest):
                     raise ValueError(f"its bottom {name!r} is not the top of any layer before it")
                 for name in (name for name in tops if name in latest and name not in bottoms):

@@ -9,20 +9,17 @@ from torch.nn.parameter import is_lazy
 
 from demitasse import backends
 from demitasse.net.layers.base import Layer
-from demitasse.net.rewrite import FOLDED
-from demitasse.ops._define import is_eager, is_plain
-
-_PLAIN = {Tensor, torch.nn.Parameter}
+from demitasse.net.parameters import own_tensors
+from demitasse.net.rewrite import FOLDED, READ
+from demitasse.ops._define import PLAIN, is_eager, is_plain
 
 
 def suit(inputs: Collection[Tensor]) -> bool:
     """Whether the kernels take these, here and now."""
-    return (
-        bool(inputs)
-        and not torch.is_autocast_enabled("cpu")
-        and all(x.is_cpu and x.dtype is torch.float32 and x.numel() and is_eager(x) for x in inputs)
-        and backends.choose(next(iter(inputs))) == "numba"
-    )
+    for x in inputs:
+        if not (x.is_cpu and x.dtype is torch.float32 and x.numel() and is_eager(x)):
+            return False
+    return bool(inputs) and not torch.is_autocast_enabled("cpu") and backends.choose(x) == "numba"
 
 
 def _is_foldable(x: Tensor) -> bool:
@@ -35,9 +32,9 @@ class Guard:
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._layers = layers
-        folded = [layer for layer in layers if type(layer) in FOLDED]
-        self._tables: list[Any] = [table for layer in folded for table in (layer._parameters, layer._buffers) if table]
-        self._count = sum(len(layer.declared) for layer in folded)
+        watched = [layer for layer in layers if type(layer) in FOLDED + READ]
+        self._tables: list[Any] = [table for layer in watched for table in (layer._parameters, layer._buffers) if table]
+        self._count = sum(len(layer.declared) for layer in watched)
         self._places: object = None
         self._checksum: Callable[[], bytes] | None = None
         self._sum = b""
@@ -52,18 +49,17 @@ class Guard:
 
     def _watch(self, tensors: list[Tensor]) -> None:
         self._held = [x.detach() for x in tensors]  # So that their memory is not given to others.
-        blocks = [(x.data_ptr(), x.numel()) for x in tensors]
-        self._checksum = (
-            backends.kernels("numba", "checksum").checksum(blocks) if all(map(_is_foldable, tensors)) else None
-        )
+        folded = (x for layer in self._layers if type(layer) in FOLDED for x in own_tensors(layer) if not is_lazy(x))
+        blocks, fits = [(x.data_ptr(), x.numel()) for x in folded], all(map(_is_foldable, tensors))
+        self._checksum = backends.kernels("numba", "checksum").checksum(blocks) if fits else None
 
     def allows(self) -> bool:
         tensors = [x for table in self._tables for x in table.values()]
         if len(tensors) != self._count or not self._is_at_rest():  # Fewer, if a layer is pruned or parametrised.
             return False
-        if not _PLAIN.issuperset(map(type, tensors)):
+        if not PLAIN.issuperset(map(type, tensors)):
             tensors = [x for x in tensors if not is_lazy(x)]
-            if not _PLAIN.issuperset(map(type, tensors)):
+            if not PLAIN.issuperset(map(type, tensors)):
                 return False
         places = [*map(Tensor.data_ptr, tensors)], [*map(Tensor.stride, tensors)]
         if places != self._places:

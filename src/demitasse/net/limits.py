@@ -16,6 +16,8 @@ def show(shape: Shape) -> str:
 
 
 def check_blob(what: str, shape: Shape) -> None:
+    if shape and min(shape) > 0 and math.prod(shape) <= BLOB_VALUES and len(shape) <= AXES:
+        return
     if len(shape) > AXES:
         raise ValueError(f"{what} has {len(shape)} axes, past the limit of {AXES}")
     if min(shape, default=0) < 0:

@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from demitasse.net import definition, limits, parameters, sources, weights
+from demitasse.net import compiled, definition, limits, parameters, sources, weights
 from demitasse.net.definition import Definition
 from demitasse.net.executor import Executor
 from demitasse.net.graph import Graph, Kinds, make_layers
-from demitasse.net.layers.base import blaming
 from demitasse.net.layers.inputs import Input
 from demitasse.net.limits import Shape
 from demitasse.net.sources import Source
@@ -39,6 +38,7 @@ class Net(torch.nn.Module):
         layers = make_layers(net.entries, net.is_training, kinds)
         self.graph = Graph(layers, net.entries)
         self.executor, self.layers = Executor(self.graph), torch.nn.ModuleDict()
+        self.handle = compiled.handle(self)
         self.register_buffer("_like", torch.empty(0, dtype=torch.float32), persistent=False)
         self.inputs: dict[str, Shape | None] = {}
         self.input_values: dict[str, int] = {}
@@ -48,7 +48,7 @@ class Net(torch.nn.Module):
                 key += "_"
             self.layers[key] = layer
             if isinstance(layer, Input):
-                with blaming(layer.layer_name, layer.layer_type):
+                with layer.blamed:
                     self.inputs.update(zip(layer.top_names, layer.usual_shapes(), strict=True))
                 self.input_values.update(zip(layer.top_names, node.outputs, strict=True))
         self.outputs, self.blobs = list(self.graph.outputs), list(self.graph.blobs)
@@ -61,6 +61,10 @@ class Net(torch.nn.Module):
             layer.expect(len(entry.blobs))
         parameters.share(layers, net.entries)
         parameters.load(pairs, source or net.source)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.handle = compiled.handle(self)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         for weight in self.parameters():  # PyTorch's own refuses weights that have no shape yet.
@@ -96,10 +100,11 @@ class Net(torch.nn.Module):
         if unknown := [name for name in names if name not in self.graph.blobs]:
             raise ValueError(f"the net has no blob {_listed(unknown)}; its `blobs` lists those that it has")
         given = {self.input_values[name]: self.as_input(name, x) for name, x in self._by_name(inputs, named).items()}
-        tops = self.executor.run(given, [self.graph.blobs[name] for name in names])
-        # Whichever layout the layers have worked in.
-        if not torch.compiler.is_compiling() and all(x.is_contiguous() for x in given.values()):
-            tops = [y.contiguous() for y in tops]
+        keep = [self.graph.blobs[name] for name in names]
+        if torch.compiler.is_compiling():
+            tops = compiled.run(self, given, keep)
+        else:
+            tops = self.executor.run(given, keep, planar=all(x.is_contiguous() for x in given.values()))
         return dict(zip(names, tops, strict=True))
 
     def loss(self, outputs: Mapping[str, Tensor]) -> Tensor:

@@ -13,7 +13,7 @@ from torch.nn.parameter import is_lazy
 
 from demitasse.net import fillers, limits
 from demitasse.net.definition import Entry
-from demitasse.net.layers.base import Blob, Layer, blaming, count, require
+from demitasse.net.layers.base import Blob, Layer, count, require
 from demitasse.net.limits import Shape, show
 from demitasse.net.weights import Stored
 
@@ -29,7 +29,7 @@ def share(layers: Sequence[Layer], entries: Sequence[Entry]) -> None:
         for blob, spec in zip(layer.declared, entry.message.param, strict=False):
             tensor = getattr(layer, blob.name)
             if spec.name and owners.setdefault(spec.name, tensor) is not tensor:
-                with blaming(layer.layer_name, layer.layer_type):
+                with layer.blamed:
                     fits = isinstance(owners[spec.name], torch.nn.Parameter) == blob.is_trained
                     require(fits, f"it shares {spec.name!r} between a weight and a statistic")
                 setattr(layer, blob.name, tensor := owners[spec.name])
@@ -63,7 +63,7 @@ def load(pairs: Sequence[tuple[Layer, Stored]], source: str) -> None:
     """Nothing changes unless all fits."""
     for layer, (_, blobs, _) in pairs:
         found, shapes = ", ".join(show(blob.shape) for blob in blobs), layer.blob_shapes
-        with blaming(layer.layer_name, layer.layer_type):
+        with layer.blamed:
             if shapes is not None and [_squeezed(blob.shape) for blob in blobs] != list(map(_squeezed, shapes)):
                 raise ValueError(
                     f"it needs blobs of {', '.join(map(show, shapes)) or 'none'}, but {source} has {found}"
@@ -96,7 +96,9 @@ class Fitting:
         self._total = 0
 
     def add(self, layer: Layer, bottoms: Sequence[Shape]) -> None:
-        shapes = [tuple(shape) for shape in layer.sizes(*bottoms)]
+        shapes = list(map(tuple, layer.sizes(*bottoms)))
+        if shapes == layer.blob_shapes:
+            return
         require(len(shapes) == len(layer.declared), f"it gives {len(shapes)} sizes for {len(layer.declared)} blobs")
         known = layer.stored_shapes if layer.blob_shapes is None else layer.blob_shapes
         for shape in shapes:
@@ -126,7 +128,7 @@ class Fitting:
     def finish(self) -> None:
         with torch.inference_mode(False):
             for layer, shapes in self._new:
-                with blaming(layer.layer_name, layer.layer_type):
+                with layer.blamed:
                     for tensor, blob in zip(own_tensors(layer), layer.declared, strict=True):
                         self._settle(tensor, blob)
                 layer.blob_shapes = shapes

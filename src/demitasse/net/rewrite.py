@@ -4,19 +4,22 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from demitasse.net import blocks, fused
-from demitasse.net.fused import Chain
+from demitasse.net import blocks, fused, steps
+from demitasse.net.folding import Chain, Folded
 from demitasse.net.graph import Node
 from demitasse.net.layers import activations, arithmetic, detection, linear, normalisation, pooling, shaping
-from demitasse.net.layers.base import Layer
+from demitasse.net.layers.base import Layer, count
 from demitasse.net.limits import Shape
-from demitasse.ops.inference import Convolution
 
-_LEAST_CHANNELS = 8  # For a lone BatchNorm or Scale to gain from the kernels, whose vectors go along the channels.
+_LEAST_CHANNELS = 8  # For a chain without a convolution to gain from the kernels, whose vectors go along the channels.
+_MOST_PHASES = 64  # Of a Deconvolution in groups, each of which is a launch.
 # Exact types: a subclass may compute something else.
-_CONVOLUTIONS = linear.Convolution, linear.Depthwise
+CONVOLUTIONS = linear.Convolution, linear.Depthwise
 _ACTIVATIONS = activations.ReLU, activations.PReLU, activations.ReLU6
-FOLDED = (*_CONVOLUTIONS, normalisation.BatchNorm, arithmetic.Scale, arithmetic.Bias, activations.PReLU)
+_AFFINES = normalisation.BatchNorm, arithmetic.Scale, arithmetic.Bias
+# Those whose weights the steps keep copies of, and those whose weights they read in place.
+FOLDED = (*CONVOLUTIONS, linear.Deconvolution, *_AFFINES, activations.PReLU)
+READ = linear.InnerProduct, normalisation.Normalize
 
 
 def _is_identity(layer: Layer) -> bool:
@@ -25,7 +28,8 @@ def _is_identity(layer: Layer) -> bool:
     )
 
 
-def _is_affine(layer: Layer) -> bool:
+def is_affine(layer: Layer) -> bool:
+    """Whether it scales and shifts each channel by numbers of its own."""
     if type(layer) in (arithmetic.Scale, arithmetic.Bias):
         return (len(layer.bottom_names), layer.p.axis, layer.p.num_axes) == (1, 1, 1)
     return type(layer) is normalisation.BatchNorm and layer.is_repeatable()
@@ -40,20 +44,33 @@ def _is_sum(layer: Layer) -> bool:
     )
 
 
-def _is_pooling(layer: Layer) -> bool:
-    return type(layer) is pooling.Pooling and layer.p.pool != "STOCHASTIC" and len(layer.top_names) == 1
+def _is_activation(layer: Layer) -> bool:
+    return type(layer) in _ACTIVATIONS
+
+
+def _is_local_pooling(layer: Layer) -> bool:
+    return type(layer) is pooling.Pooling and steps.Pool.suits(layer) and not layer.p.global_pooling
+
+
+def _is_convolution(layer: Any) -> bool:
+    if type(layer) not in (*CONVOLUTIONS, linear.Deconvolution) or (len(layer.bottom_names), layer.p.axis) != (1, 1):
+        return False
+    kernel, stride, _, dilation = layer.window
+    has_few_phases = all(map(int.__le__, stride, kernel)) and (layer.groups == 1 or count(stride) <= _MOST_PHASES)
+    return type(layer) in CONVOLUTIONS or (has_few_phases and dilation == (1, 1))
 
 
 class Rewrite:
     """`nodes` replace the plan's, and `keep` the values that it kept. `shapes` are those of one call; of these, only
-    the number of axes and of channels count."""
+    the number of axes and of channels count. With `planar`, that is the layout in which the results are wanted."""
 
     def __init__(
         self,
         nodes: Sequence[Node],
         keep: Sequence[int],
         shapes: Mapping[int, Shape],
-        fold: Callable[[Chain], Convolution],
+        fold: Callable[[Chain], Folded],
+        planar: bool,
     ) -> None:
         self._shapes, self._fold = shapes, fold
         self._nodes: dict[int, Node] = {}  # By their place in the order.
@@ -64,7 +81,7 @@ class Rewrite:
         for place in list(self._nodes):
             if place in self._nodes and isinstance(self._nodes[place].layer, Layer):
                 self._rewrite(place)
-        self.nodes = blocks.gather([node for _, node in sorted(self._nodes.items())], self.keep)
+        self.nodes = blocks.gather([node for _, node in sorted(self._nodes.items())], self.keep, planar)
 
     def _drop_identities(self, nodes: Sequence[Node], keep: Sequence[int]) -> tuple[int, ...]:
         origins: dict[int, int] = {}
@@ -86,51 +103,65 @@ class Rewrite:
         for node in nodes:
             del self._nodes[self._makers[node.outputs[0]]]
 
+    def _follows_a_step(self, node: Node) -> bool:
+        """A light layer gains only as a part of a block."""
+        makers = (self._nodes.get(self._makers.get(value, -1)) for value in node.inputs)
+        return any(maker and isinstance(maker.layer, steps.Step) for maker in makers)
+
+    def _starts_a_chain(self, node: Node, shapes: Sequence[Shape]) -> bool:
+        layer = node.layer
+        if len(shapes[0]) != 4 or len(set(shapes)) > 1:
+            return False
+        is_light = (_is_activation(layer) or _is_sum(layer)) and self._follows_a_step(node)
+        return _is_convolution(layer) or (shapes[0][1] >= _LEAST_CHANNELS and (is_light or is_affine(layer)))
+
     def _rewrite(self, place: int) -> None:
         node = self._nodes[place]
         layer, shapes = node.layer, [self._shapes[value] for value in node.inputs]
         if node.detached or not shapes:
             return
-        if any(len(shape) != 4 for shape in shapes):
-            if type(layer) is shaping.Concat:
-                self._nodes[place] = self._priors(node) or self._heads(node) or node
-        elif _is_affine(layer):
-            if shapes[0][1] >= _LEAST_CHANNELS:
-                self._chain(place)
-        elif type(layer) in _CONVOLUTIONS and len(shapes) == 1 and layer.p.axis == 1:
+        kind, axes = steps.BY_TYPE.get(type(layer)), len(shapes[0])
+        if self._starts_a_chain(node, shapes):
             self._chain(place)
-        elif _is_pooling(layer):
-            self._nodes[place] = node._replace(layer=fused.Pool(layer))
-        elif type(layer) is shaping.Concat and layer.axis == 1:
-            self._nodes[place] = self._join(node)
+        elif type(layer) is linear.InnerProduct and layer.p.axis == 1 and not layer.p.transpose:
+            activation = self._absorb(taken := [(place, self._nodes.pop(place))], _is_activation)
+            self._nodes[taken[-1][0]] = Node(fused.Multiply(layer, activation), node.inputs, taken[-1][1].outputs)
+        elif type(layer) is shaping.Concat:
+            joins = layer.axis == 1 and (axes == 4 or (axes == 2 and self._follows_a_step(node)))
+            self._nodes[place] = self._join(node) if joins else self._priors(node) or self._heads(node) or node
+        elif kind and kind.suits(layer, *shapes) and (kind is steps.Pool or self._follows_a_step(node)):
+            self._nodes[place] = node._replace(layer=kind(layer))
 
     def _absorb(self, taken: list[tuple[int, Node]], fits: Callable[[Layer], bool]) -> Any:
         """Add the next layer to a chain, if it fits and nothing else needs the value between them."""
         (value,) = taken[-1][1].outputs
         place = self._consumers.get(value, -1)
         node = self._nodes.get(place)
-        if self._uses[value] == 1 and node and isinstance(node.layer, Layer) and not node.detached and fits(node.layer):
+        is_free = self._uses[value] == 1 and node and isinstance(node.layer, Layer) and not node.detached
+        if is_free and node and fits(node.layer) and len({self._shapes[bottom] for bottom in node.inputs}) == 1:
             taken.append((place, self._nodes.pop(place)))
             return node.layer
         return None
 
     def _chain(self, place: int) -> None:
+        """A convolution, affine layers, a sum, an activation and a pooling. Any can be missing."""
         taken = [(place, self._nodes.pop(place))]
-        head: Any = taken[0][1].layer
-        inputs, affines = taken[0][1].inputs, [head] * _is_affine(head)
-        while layer := self._absorb(taken, _is_affine):
+        head, inputs, shape = taken[0][1].layer, taken[0][1].inputs, self._shapes[taken[0][1].outputs[0]]
+        convolution, affines = head if _is_convolution(head) else None, [head] * is_affine(head)
+        while (convolution or affines) and (layer := self._absorb(taken, is_affine)):
             affines.append(layer)
-        if self._absorb(taken, _is_sum):
+        takes_a_sum = (convolution or affines) and not isinstance(head, linear.Deconvolution)
+        if takes_a_sum and self._absorb(taken, _is_sum):
             inputs += tuple({*taken[-1][1].inputs} - {*taken[-2][1].outputs})
-        activation = self._absorb(taken, lambda layer: type(layer) in _ACTIVATIONS)
-        pool = self._absorb(taken, lambda layer: _is_pooling(layer) and not layer.p.global_pooling)
-        chain, (last, node) = Chain(None if _is_affine(head) else head, tuple(affines), activation), taken[-1]
+        activation = head if _is_activation(head) else self._absorb(taken, _is_activation)
+        pool = self._absorb(taken, _is_local_pooling)
+        chain, (last, node) = Chain(convolution, tuple(affines), activation, shape[1]), taken[-1]
         outputs = node.outputs
         if outputs[0] in self.keep and outputs[0] in self._consumers:  # Saves adding up two gradients.
             outputs += (~outputs[0],)
             self.keep = tuple(~value if value == outputs[0] else value for value in self.keep)
         self._nodes[last] = Node(
-            fused.Convolve(head, chain, self._fold(chain), pool and fused.Pool(pool), len(outputs)), inputs, outputs
+            fused.Convolve(head, chain, self._fold(chain), pool and steps.Pool(pool), len(outputs)), inputs, outputs
         )
 
     def _priors(self, node: Node) -> Node | None:

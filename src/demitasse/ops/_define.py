@@ -13,28 +13,36 @@ from torch.compiler import is_compiling, is_exporting
 from demitasse import backends
 from demitasse.backends import layout, pool
 from demitasse.backends.layout import Spec
+from demitasse.memo import Memo
 
 _library = torch.library.Library("demitasse", "FRAGMENT")
-_PLAIN = (Tensor, torch.nn.Parameter)
-_KEPT_PLANS = 512
+PLAIN = {Tensor, torch.nn.Parameter}
 
 # The result's shape, or None for the shape and layout of the input; and its type.
 Output = tuple[Sequence[int] | None, torch.dtype]
 
 
-def _is_transformed() -> bool:
+def is_transformed() -> bool:
     """Whether `torch.func` or forward-mode AD is at work, which see through the reference but not through a kernel."""
     return _are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def is_plain(x: Tensor) -> bool:
     """Whether the memory of `x` holds its values and nothing watches the dispatcher, so that it can be skipped."""
-    return type(x) in _PLAIN and not (_len_torch_dispatch_stack() or x.is_neg() or x._is_zerotensor())
+    return type(x) in PLAIN and not (_len_torch_dispatch_stack() or x.is_neg() or x._is_zerotensor())
 
 
 def is_eager(x: Tensor) -> bool:
     """Whether a kernel that has no operator can be called on `x`."""
-    return not (is_compiling() or _is_transformed() or _get_tracing_state()) and is_plain(x)
+    return not (is_compiling() or is_transformed() or _get_tracing_state()) and is_plain(x)
+
+
+def operator(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """What `torch.compile` calls as it is. `fake` gives results of the right shapes."""
+    _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"demitasse::{name}", fake, lib=_library)
+    return getattr(torch.ops.demitasse, name).default
 
 
 class _Plan:
@@ -43,8 +51,11 @@ class _Plan:
     def __init__(self, operation: "Operation", x: Tensor, arguments: tuple[Any, ...], backend: str) -> None:
         self.operation, self.arguments, self.backend, self.strides = operation, arguments, backend, x.stride()
         self._x, self._y = operation.specs(x, arguments)
-        self._is_dense = layout.is_dense(x, self._x.interleaved)
-        self._new_x, self._new_y = (pool.allocator(spec, self._x, x.device) for spec in (self._x, self._y))
+        self._new_x, self._new_y = (
+            pool.allocator(self._x, self._x, x.device),
+            pool.allocator(self._y, self._x, x.device),
+        )
+        self._new_copy = None if layout.is_dense(x, self._x.interleaved) else pool.allocator(self._x, None, x.device)
         self._kernels = backends.kernels(backend, operation.name)
         self._forward = self._kernels.forward(self._x, self._y, *arguments) if x.numel() else lambda x, y: y.zero_()
 
@@ -53,21 +64,21 @@ class _Plan:
         return self._kernels.backward(self._x, self._y, *self.arguments) if self._x.size else lambda *_: None
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self._is_dense:
-            x = layout.dense(x, self._x.interleaved)
+        if self._new_copy:
+            x = self._new_copy(x).copy_(x)
         y = self._new_y(x)
         self._forward(x, y)
         return y
 
     def backward(self, x: Tensor, dy: Tensor) -> Tensor:
-        if not self._is_dense:
-            x = layout.dense(x, self._x.interleaved)
+        if self._new_copy:
+            x = self._new_copy(x).copy_(x)
         dx = self._new_x(x)
         self._backward(x, layout.dense(dy, self._y.interleaved), dx)
         return dx
 
 
-_plans: dict[tuple[Any, ...], _Plan] = {}
+_plans = Memo[_Plan](512)
 
 
 class _Recorded(torch.autograd.Function):
@@ -90,7 +101,7 @@ class _Recorded(torch.autograd.Function):
 
 def needs_reference(dy: Tensor) -> bool:
     """Whether the gradient is to be differentiated again, or is batched, which leaves `dy` no storage."""
-    return is_grad_enabled() or _is_transformed() or not _has_storage(dy)
+    return is_grad_enabled() or is_transformed() or not _has_storage(dy)
 
 
 # Function.apply spends microseconds on the transforms that never come here.
@@ -135,11 +146,7 @@ class Operation:
             spec = self.specs(x, inputs[backward:-1])[not backward]
             return x.new_empty_strided(spec.shape, spec.strides, dtype=spec.dtype)
 
-        tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
-        _library.define(f"{name}({schema}, str backend) -> Tensor", tags=tags)
-        _library.impl(name, run, "CompositeExplicitAutograd")
-        torch.library.register_fake(f"demitasse::{name}", fake, lib=_library)
-        return getattr(torch.ops.demitasse, name).default
+        return operator(name, f"({schema}, str backend) -> Tensor", run, fake)
 
     def specs(self, x: Tensor, arguments: Sequence[Any]) -> tuple[Spec, Spec]:
         """How the kernels see `x` and `y`."""
@@ -150,16 +157,11 @@ class Operation:
 
     def _plan(self, x: Tensor, arguments: tuple[Any, ...], backend: str) -> _Plan:
         key = self, x.shape, x.stride(), x.dtype, x.get_device(), arguments, backend, get_num_threads()
-        plan = _plans.get(key)
-        if plan is None:
-            if len(_plans) >= _KEPT_PLANS:
-                _plans.clear()
-            plan = _plans[key] = _Plan(self, x, arguments, backend)
-        return plan
+        return _plans.get(key) or _plans.keep(key, _Plan(self, x, arguments, backend))
 
     def run(self, x: Tensor, *arguments: Any) -> Tensor:
         backend = backends.choose(x)
-        if backend == "reference" or _is_transformed():
+        if backend == "reference" or is_transformed():
             return self._by_reference(x, *arguments)
         if is_compiling():
             # An exported program must load where this package is not installed.

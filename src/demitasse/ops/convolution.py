@@ -5,6 +5,7 @@ bit `2 i + j` says whether the gradient flows back to place `(i, j)`.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,6 +17,24 @@ from demitasse.backends import layout, pool
 from demitasse.backends.filters import Filters, Fused
 from demitasse.backends.layout import Spec
 from demitasse.ops._define import is_eager, is_plain, needs_reference
+
+_EMULATED = {
+    dtype
+    for dtype, name in ((torch.bfloat16, "bf16"), (torch.float16, "fp16"))
+    if not (torch.backends.mkldnn.is_available() and getattr(torch.ops.mkldnn, f"_is_mkldnn_{name}_supported")())
+}
+
+
+def _is_emulated(x: Tensor) -> bool:
+    """Whether it is of a 16-bit type that the processor has no products for. PyTorch's are then 50 times slower."""
+    return x.is_cpu and x.dtype in _EMULATED and not torch.compiler.is_exporting()
+
+
+def widely(convolution: Callable[..., Tensor], x: Tensor, *weights: Tensor) -> Tensor:
+    """In float32, where its own type is emulated."""
+    if _is_emulated(x):
+        return convolution(x.float(), *(weight.float() for weight in weights)).to(x.dtype)
+    return convolution(x, *weights)
 
 
 def pooled(y: Tensor, pooling: str | None, rounds_up: bool = False) -> Tensor:
@@ -46,13 +65,13 @@ class _Plan:
     """The kernels, made ready for one shape. It holds no weights."""
 
     def __init__(self, shape: tuple[int, ...], outputs: int, fused: Fused, recorded: bool, threads: int) -> None:
-        kernels, cpu = backends.kernels("numba", "convolution"), torch.device("cpu")
+        kernels = backends.kernels("numba", "convolution")
         x, y = Spec(shape, torch.float32, True), Spec((shape[0], outputs, *fused.sides(shape)), torch.float32, True)
         gated = recorded and bool(fused.relu or fused.pooling)
         gates = kernels.gates(y, fused) if gated else Spec((0, 0, 0, 0), torch.int8, False)
         self.shape, self._forward = shape, kernels.forward(x, y, fused, gated)
         self._backward = [kernels.backward(x, y, fused, twinned) for twinned in (False, True) if recorded]
-        self._new_x, self._new_y, self._new_gates = (pool.allocator(spec, None, cpu) for spec in (x, y, gates))
+        self._new_x, self._new_y, self._new_gates = (pool.allocator(spec, None, pool.CPU) for spec in (x, y, gates))
 
     def forward(self, x: Tensor, filters: Filters) -> tuple[Tensor, Tensor]:
         y, gates = self._new_y(x), self._new_gates(x)
@@ -98,6 +117,8 @@ def _has_kernel(x: Tensor, filters: Filters) -> bool:
 
 def convolve_twice(x: Tensor, filters: Filters) -> tuple[Tensor, Tensor]:
     """The result for two consumers, in the same memory. Their gradients are added as they are read."""
+    if _is_emulated(x):
+        return (y := convolve(x.float(), filters.widened).to(x.dtype)), y
     if not _has_kernel(x, filters):
         return (y := reference(x, filters)), y
     recorded = x.requires_grad and torch.is_grad_enabled()

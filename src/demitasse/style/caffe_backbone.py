@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from demitasse.net import definition, module
-from demitasse.net.layers import activations, arithmetic, inputs, linear, normalisation, own, pooling, shaping
+from demitasse.net import definition, module, rewrite
+from demitasse.net.layers import activations, arithmetic, inputs, linear, own, pooling, shaping
 from demitasse.net.layers.base import Layer, count
 from demitasse.net.limits import Shape
 from demitasse.options import StyleOptions
@@ -29,7 +29,7 @@ def _preprocessing(net: module.Net, preprocess: str | None) -> Preprocessing:
 
 def _window(layer: Layer) -> tuple[Shape, Shape, Shape] | None:
     """The extents, strides and pads of a layer that treats all positions alike, from their neighbours alone."""
-    if type(layer) in (linear.Convolution, linear.Depthwise) and isinstance(layer, linear.Convolution):
+    if type(layer) in rewrite.CONVOLUTIONS and isinstance(layer, linear.Convolution):
         return layer.window.extent, layer.window.stride, layer.window.pad
     if isinstance(layer, pooling.Pooling) and not layer.p.global_pooling:
         return layer.pool.kernel, layer.pool.stride, layer.pool.pad
@@ -39,11 +39,7 @@ def _window(layer: Layer) -> tuple[Shape, Shape, Shape] | None:
     is_pointwise = (
         type(layer).__module__ == activations.__name__
         or isinstance(layer, arithmetic.Eltwise | shaping.Split | shaping.ShuffleChannel)
-        or (isinstance(layer, normalisation.BatchNorm) and layer.is_repeatable())
-        or (
-            isinstance(layer, arithmetic.Bias)
-            and (len(layer.bottom_names), layer.p.axis, layer.p.num_axes) == (1, 1, 1)
-        )
+        or rewrite.is_affine(layer)
         or (isinstance(layer, shaping.Concat | shaping.Slice) and layer.axis == 1)
     )
     return ((1,), (1,), (0,)) if is_pointwise else None

@@ -4,13 +4,15 @@ The function reads a *frame* of 8-byte slots: the number of workers, the number 
 memory and its size for each worker, the tensors' addresses, and then the other arguments.
 """
 
+import ctypes
 import functools
 import hashlib
+import struct
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import cfunc, types
@@ -19,12 +21,11 @@ from numba.extending import intrinsic, models, register_model
 from demitasse.backends.numba import host
 from demitasse.backends.numba.memory import PointerType, finish_stores
 
-HEADER_SLOTS = 4
+_HEADER_SLOTS = 4
 _I64 = ir.IntType(64)
 
 
-@dataclass(frozen=True)
-class Static:
+class Static(NamedTuple):
     """An argument that is compiled in. Kernels read an integer's value; a name selects an overload, by type."""
 
     value: int | str
@@ -39,59 +40,61 @@ class _NameType(types.Type):
 register_model(_NameType)(models.OpaqueModel)
 
 
-@dataclass(frozen=True)
-class Slot:
-    """An argument that is read from the frame."""
-
-    kind: str  # "int", "float", "pointer", or "scratch": an offset into the worker's scratch memory
-    index: int
-    stored: str = ""
-    streams: bool = False
+# The types of a kernel's arguments, in plain tuples, which are quick to make and to look up. Each is one of: `int`;
+# `float`; a `Static`; `(kind, dtype)` for a pointer; or for a tuple, its class and then the forms of its fields.
+Form = Any
+# The kinds of pointer: to a tensor of the call, also one that is written past the cache; to an array that is bound
+# with the other arguments; and into the worker's scratch memory.
+TENSOR, STREAMED, BOUND, SCRATCH = "tensor", "streamed", "bound", "scratch"
 
 
-@dataclass(frozen=True)
-class Group:
-    """A named tuple of arguments."""
-
-    cls: type
-    fields: tuple["Form", ...]
+def _is_group(form: Form) -> bool:
+    return type(form) is tuple and isinstance(form[0], type)
 
 
-Form = Static | Slot | Group
+def _leaves(form: Form) -> list[Form]:
+    """Those that have a slot in the frame."""
+    if _is_group(form):
+        return [leaf for field in form[1:] for leaf in _leaves(field)]
+    return [] if isinstance(form, Static) else [form]
+
+
+def _is_tensor(leaf: Form) -> bool:
+    return isinstance(leaf, tuple) and leaf[0] in (TENSOR, STREAMED)
 
 
 def _type_of(form: Form, lanes: int) -> types.Type:
+    if _is_group(form):
+        return types.BaseTuple.from_types([_type_of(field, lanes) for field in form[1:]], form[0])
     match form:
-        case Group(cls, fields):
-            return types.BaseTuple.from_types([_type_of(field, lanes) for field in fields], cls)
         case Static(str(name)):
             return _NameType(name)
         case Static(value):
             return types.boolean if isinstance(value, bool) else types.int64
-        case Slot("int" | "float" as kind):
-            return getattr(types, f"{kind}64")
-    return PointerType(form.stored, lanes, form.streams)
+        case (kind, dtype):
+            return PointerType(str(dtype).removeprefix("torch."), lanes, kind == STREAMED)
+    return types.int64 if form is int else types.float64
 
 
-def _reader(form: Group, lanes: int) -> Any:
+def _reader(form: Form, lanes: int) -> Any:
     """An intrinsic that builds the kernel's arguments from a frame, for one worker."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
         frame, worker = values
+        tensors, others = count(_HEADER_SLOTS), count(_HEADER_SLOTS + sum(map(_is_tensor, _leaves(form))))
 
         def slot(index: int) -> ir.Value:
             return builder.load(builder.gep(frame, [_I64(index)]))
 
         def build(form: Form) -> ir.Value:
             kind = _type_of(form, lanes)
-            if isinstance(form, Group):
-                return context.make_tuple(builder, kind, [build(field) for field in form.fields])
+            if _is_group(form):
+                return context.make_tuple(builder, kind, [build(field) for field in form[1:]])
             if isinstance(form, Static):
-                return (
-                    context.get_dummy_value() if isinstance(form.value, str) else context.get_constant(kind, form.value)
-                )
-            value = slot(form.index)
-            if form.kind == "scratch":
+                is_name = isinstance(form.value, str)
+                return context.get_dummy_value() if is_name else context.get_constant(kind, form.value)
+            value = slot(next(tensors if _is_tensor(form) else others))
+            if isinstance(form, tuple) and form[0] == SCRATCH:
                 value = builder.add(value, builder.add(slot(2), builder.mul(slot(3), worker)))
             cast = builder.inttoptr if isinstance(kind, PointerType) else builder.bitcast
             return cast(value, context.get_value_type(kind))
@@ -118,8 +121,7 @@ def _source_digest() -> bytes:
     return hashlib.sha256(b"".join(sources)).digest()
 
 
-@functools.cache
-def compile_kernel(body: Callable[..., None], form: Group, lanes: int) -> Any:
+def _compile(body: Callable[..., None], form: Form, lanes: int) -> Any:
     """The C function `(begin, end, frame)` that runs `body(first, last, *arguments)` for workers `begin` to `end`."""
     entry = FunctionType(_entry.__code__, globals() | {"_body": body, "_arguments": _reader(form, lanes)})
     # Numba's disk cache is keyed by name, and misses a change in a helper. So the name covers all the sources.
@@ -131,3 +133,17 @@ def compile_kernel(body: Callable[..., None], form: Group, lanes: int) -> Any:
         return build(cache=True)(entry)
     except (RuntimeError, OSError):  # No folder is writable, or the disk is full.
         return build(cache=False)(entry)
+
+
+class Kernel:
+    """`pack_frame` takes the header, the tensors' addresses, and what `pack_others` made of the other arguments."""
+
+    def __init__(self, body: Callable[..., None], form: Form, lanes: int) -> None:
+        self._compiled, leaves = _compile(body, form, lanes), _leaves(form)
+        self.function = ctypes.c_void_p(self._compiled.address)
+        others = struct.Struct("".join("d" if leaf is float else "q" for leaf in leaves if not _is_tensor(leaf)))
+        self.pack_others = others.pack
+        self.pack_frame = struct.Struct(f"{_HEADER_SLOTS + sum(map(_is_tensor, leaves))}q{others.size}s").pack
+
+
+kernel = functools.cache(Kernel)

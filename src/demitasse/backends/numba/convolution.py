@@ -1,5 +1,6 @@
 """Packs a convolution's weights, and shares out its work. The input's gradient is a convolution too."""
 
+import functools
 import math
 
 import torch
@@ -11,7 +12,7 @@ from demitasse.backends.filters import Filters, Fused
 from demitasse.backends.geometry import ceil_div, round_up
 from demitasse.backends.layout import Spec
 from demitasse.backends.numba.convolution_kernel import BAND, GROUP, ROW, Job, convolve
-from demitasse.backends.numba.launch import Launch, Run, Scratch, lane_count, worker_count
+from demitasse.backends.numba.launch import Launch, Run, Scratch, lane_count, remembered, worker_count
 from demitasse.backends.numba.matrix import ROWS, WEIGHT_ROWS, share_out
 from demitasse.backends.numba.pixels import LINE, UNPOOLED, Pixels, Windows
 from demitasse.backends.numba.winograd import filter_transform
@@ -33,7 +34,7 @@ def _pack(weight: Tensor, m: int | None) -> Tensor:
         weight = F.pad(weight, (0, 0, 0, 0, 0, -inputs % depth, 0, -outputs % width))
     taps = weight.unflatten(1, (-1, depth)).unflatten(0, (-1, width // _LANES, _LANES))
     if m:
-        g = filter_transform(m).float()
+        g = torch.from_numpy(filter_transform(m))
         packed = torch.einsum("ia,jb,oplckab->oicjpkl", g, g, taps)
     else:
         packed = taps.permute(0, 3, 1, 4, 5, 6, 2)
@@ -77,7 +78,7 @@ def _launch(batch: int, source: Pixels, target: Pixels, padding: tuple[int, int]
     sizes = 8 * (GROUP**2 + LINE), 8 * GROUP, 8 * ROW, 6 * ROW, ceil_div(inputs, GROUP) * block, block
     job = Job(
         source, target, *padding, m, down, across, batch * down * across, blocks, shares, int(expands),
-        *_group_sizes(inputs, outputs), filter_transform(m).float().numpy(),
+        *_group_sizes(inputs, outputs), filter_transform(m),
         *(Scratch(torch.float32, size) for size in sizes),
     )  # fmt: skip
     launch = Launch(convolve, *[torch.float32] * 5, torch.int8, job, items=blocks * shares, cost=cost, lanes=_LANES)
@@ -98,23 +99,25 @@ def _sides(x: Spec, y: Spec, fused: Fused, gated: bool) -> tuple[Pixels, Pixels]
     return source, Pixels(y.shape[2], y.shape[3], y.channels, y.channels, 0, rows, columns, *fusion)
 
 
-def is_quicker(x: Spec, y: Spec, groups: int) -> bool:
-    """Than multiplying each of the nine weights, by a count of cycles."""
-    inputs, outputs, (batch, _, height, width) = x.channels // groups, round_up(y.channels // groups, _LANES), y.shape
-    products = min(_products(m, batch, height, width) for m in (4, 6))
+@functools.lru_cache(1024)
+def is_quicker(y: tuple[int, ...], inputs: int, outputs: int) -> bool:
+    """Than multiplying each of the nine weights, by a count of cycles. The channels are those of one group."""
+    outputs, (batch, _, height, width) = round_up(outputs, _LANES), y
+    products = min(_products(4, batch, height, width), _products(6, batch, height, width))
     transforms = 6 * (round_up(inputs, _LANES // 2) + outputs)
     return products * (inputs * outputs + transforms) < 9 * round_up(batch * height * width, ROWS) * inputs * outputs
 
 
-def forward_into(x: Spec, y: Spec, filters: Filters, source: int, target: int) -> Run:
-    """From the channels of `x` that start at `source`, into those of `y` that start at `target`.
+@remembered
+def _launch_into(x: Spec, y: Spec, fused: Fused, source: range, target: range) -> tuple[Launch, int | None]:
+    reading, writing = _sides(x, y, fused, False)
+    reading = reading._replace(channels=len(source), first=source.start)
+    return _launch(x.shape[0], reading, writing._replace(channels=len(target), first=target.start), fused.padding)
 
-    It takes their addresses, and `filters` must outlive it.
-    """
-    outputs, inputs = filters.weight.shape[:2]
-    reading, writing = _sides(x, y, filters.fused, False)
-    sides = reading._replace(channels=inputs, first=source), writing._replace(channels=outputs, first=target)
-    launch, m = _launch(x.shape[0], *sides, filters.fused.padding)
+
+def forward_into(x: Spec, y: Spec, filters: Filters, source: range, target: range) -> Run:
+    """From some channels of `x` into some of `y`. It takes their addresses, and `filters` must outlive it."""
+    launch, m = _launch_into(x, y, filters.fused, source, target)
     u, bias = map(Tensor.data_ptr, _packed(filters, m, False))
     return lambda x, y: launch.run_at(x, x, u, bias, y, y)
 

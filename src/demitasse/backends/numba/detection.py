@@ -1,6 +1,5 @@
 """SSD's detections, for each image and class: the best scores, their boxes, and greedy suppression."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -10,7 +9,7 @@ from numba import float32, float64
 from numpy.typing import NDArray
 from torch import Tensor
 
-from demitasse.backends.numba.launch import Launch, Scratch, lane_count
+from demitasse.backends.numba.launch import Launch, Scratch, lane_count, remembered
 from demitasse.backends.numba.memory import Ptr, lanes, load, peek, poke
 from demitasse.backends.numba.vector import every, inline, maximum, minimum, where
 
@@ -104,23 +103,13 @@ def _detect(first: int, last: int, offsets: Ptr, scores: Ptr, priors: Ptr, rows:
         poke(counts, item, count)
 
 
-@functools.lru_cache(256)
+@remembered
 def _launch(images: int, priors: int, rules: Any) -> Launch:
     most, sets = min(rules.most, priors), 1 if rules.shares_boxes else rules.classes
     scratch = Scratch(torch.float32, most), Scratch(torch.int64, most), Scratch(torch.float32, 4 * most)
     decoding = _CODES.index(rules.code), int(rules.has_variances), int(rules.clips)
-    job = Job(
-        priors,
-        rules.classes,
-        sets,
-        rules.background,
-        *decoding,
-        rules.least,
-        most,
-        rules.threshold,
-        rules.eta,
-        *scratch,
-    )
+    choosing = rules.least, most, rules.threshold, rules.eta
+    job = Job(priors, rules.classes, sets, rules.background, *decoding, *choosing, *scratch)
     items, lanes = images * rules.classes, lane_count(torch.float32, 1)
     return Launch(_detect, *[torch.float32] * 4, torch.int64, job, items=items, cost=(items - 2) * priors, lanes=lanes)
 

@@ -1,5 +1,6 @@
 """Convolution with any window of a padded input, as a product of its pixels with packed weights. Forward only."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from demitasse.backends import pool
 from demitasse.backends.geometry import ceil_div
 from demitasse.backends.layout import Spec
-from demitasse.backends.numba.launch import Launch, Run, Scratch, lane_count, worker_count
+from demitasse.backends.numba.launch import Launch, Run, Scratch, lane_count, remembered, worker_count
 from demitasse.backends.numba.matrix import ROWS, WEIGHT_ROWS, add_tile, share_out
 from demitasse.backends.numba.memory import Ptr, lanes, peek, poke, prefetch
 from demitasse.backends.numba.sliding import Axis, Ending, axes, finish
@@ -95,16 +96,16 @@ def pack(weight: Tensor, groups: int) -> Tensor:
     return pool.aligned_copy(padded.unflatten(1, (-1, width)).permute(0, 1, 4, 5, 3, 2))
 
 
-def forward(x: Spec, y: Spec, window: Window, groups: int, u: Tensor, terms: Tensor, how: Ending) -> Run:
-    """Gives a function of the addresses of `x`, the residual and `y`."""
-    pixels, inputs = y.shape[0] * y.positions, x.channels // groups
-    bands, cost = ceil_div(pixels, ROWS), (pixels + WEIGHT_ROWS) * u.numel() // 16 + pixels * how.channels
+@remembered
+def forward(x: Spec, y: Spec, window: Window, groups: int, packed: tuple[int, ...], how: Ending) -> Run:
+    """Gives a function of the addresses of `x`, the residual, `y`, the weights, of shape `packed`, and the terms."""
+    pixels, inputs, weights = y.shape[0] * y.positions, x.channels // groups, math.prod(packed)
+    bands, cost = ceil_div(pixels, ROWS), (pixels + WEIGHT_ROWS) * weights // 16 + pixels * how.channels
     # Weights that do not stay in the cache beside a block are read again for each, so the blocks grow.
-    least = 2 if u.numel() < _BLOCK else 10 if u.numel() < 2**19 else 18
+    least = 2 if weights < _BLOCK else 10 if weights < 2**19 else 18
     most = max(_BLOCK // (ROWS * (x.channels + how.channels)), least)
-    blocks, shares = share_out(bands, groups * u.shape[1], most, worker_count(cost), 0.3)
+    blocks, shares = share_out(bands, groups * packed[1], most, worker_count(cost), 0.3)
     runs = (1, window.kernel[1] * inputs) if groups == window.dilation[1] == 1 else (window.kernel[1], inputs)
     corners = Scratch(torch.int64, (ceil_div(bands, blocks) + 1) * ROWS)
     job = Job(*axes(x, y, window), x.channels, groups, pixels, blocks, shares, *runs, corners)
-    arguments = *[torch.float32] * 3, u.numpy(), terms.numpy(), job, how
-    return Launch(_convolve, *arguments, items=blocks * shares, cost=cost, lanes=u.shape[-1]).run_at
+    return Launch(_convolve, *[torch.float32] * 5, job, how, items=blocks * shares, cost=cost, lanes=packed[-1]).run_at

@@ -1,5 +1,6 @@
 """Logarithms and powers of vectors. The C library's take one value at a time."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from demitasse.backends.numba.vector import (
     every,
     fma,
     full,
+    inline,
     library_pow,
     reinterpret,
     sqrt,
@@ -93,6 +95,12 @@ def _log_for(t: Any) -> Callable[..., Vec]:
     return implementation
 
 
+@inline
+def fraction_exp(z: Vec) -> Vec:
+    """`e ** z` in float32, for `z` that is not positive."""
+    return where(z >= -87, _exp2(z * (1 / math.log(2))), where(z == z, 0, z))
+
+
 class Exponent(NamedTuple):
     """An exponent, with the way to raise to it. Make one with `exponent`."""
 
@@ -130,6 +138,7 @@ _METHODS: dict[str, Callable[[Vec, Exponent], Vec]] = {
 }
 
 
+@functools.lru_cache(256)
 def exponent(value: float, dtype: torch.dtype, least: float = 0.0) -> Exponent:
     """Prepare to raise vectors of `dtype`, whose values are at least `least`, to `value`."""
     info = torch.finfo(dtype)

@@ -16,9 +16,9 @@ from demitasse.backends.numba.launch import (
     lane_count,
     piece_count,
 )
-from demitasse.backends.numba.matrix import ROWS, Product, multiply, pack, product, tile, transpose
+from demitasse.backends.numba.matrix import ROWS, Product, dots, multiply, pack, product, tile, transpose
 from demitasse.backends.numba.memory import Ptr, halved, lanes, load, prefetch, quad, single, store, zeros
-from demitasse.backends.numba.vector import Vec, fma, four_sums, inline, widen
+from demitasse.backends.numba.vector import inline, widen
 
 _DEPTH = 192  # Positions in a block: two panels of it fit in the first-level cache.
 _DOT_ROWS = 96
@@ -76,23 +76,6 @@ def _add_panel(x: Ptr, ahead: int, panels: Ptr, depth: int, j: int, sums: Ptr, f
 
 
 @inline
-def _dots(a: Ptr, b: Ptr, pitch: int, depth: int) -> tuple[Vec, ...]:
-    """The dot products of three rows of `a` with four rows of `b`."""
-    c00 = c01 = c02 = c03 = c10 = c11 = c12 = c13 = c20 = c21 = c22 = c23 = zeros(a)
-    for k in range(0, depth, lanes(a)):
-        a0, a1, a2 = a[k], a[pitch + k], a[2 * pitch + k]
-        v = b[k]
-        c00, c10, c20 = fma(a0, v, c00), fma(a1, v, c10), fma(a2, v, c20)
-        v = b[pitch + k]
-        c01, c11, c21 = fma(a0, v, c01), fma(a1, v, c11), fma(a2, v, c21)
-        v = b[2 * pitch + k]
-        c02, c12, c22 = fma(a0, v, c02), fma(a1, v, c12), fma(a2, v, c22)
-        v = b[3 * pitch + k]
-        c03, c13, c23 = fma(a0, v, c03), fma(a1, v, c13), fma(a2, v, c23)
-    return four_sums(c00, c01, c02, c03), four_sums(c10, c11, c12, c13), four_sums(c20, c21, c22, c23)
-
-
-@inline
 def _add_dots(x: Ptr, start: int, depth: int, rows: Ptr, sums: Ptr, fresh: bool, shape: Shape) -> None:
     """Add one block's products to all the sums. With few rows, dot products waste less at the diagonal."""
     width, pitch = lanes(x), shape.depth + lanes(x)
@@ -109,11 +92,12 @@ def _add_dots(x: Ptr, start: int, depth: int, rows: Ptr, sums: Ptr, fresh: bool,
         for i in range(0, min(j + 4, shape.n), 3):
             _fetch(x, start + depth, fetched, fetched + 1, shape)
             fetched += 1
-            dots = _dots(halved(rows) + i * pitch, halved(rows) + j * pitch, pitch, depth)
+            a, b = halved(rows) + i * pitch, halved(rows) + j * pitch
+            products = dots(a, (0, pitch, 2 * pitch), b, (0, pitch, 2 * pitch, 3 * pitch), depth, a, False)
             out = quad(sums) + (_column(j & -width, width) + j % width)
             for r in range(3):
                 if i + r < j + 4:
-                    out[(i + r) * width] = dots[r] if fresh else dots[r] + out[(i + r) * width]
+                    out[(i + r) * width] = products[r] if fresh else products[r] + out[(i + r) * width]
 
 
 @inline

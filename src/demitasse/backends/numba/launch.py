@@ -5,14 +5,12 @@ thread pools are not used: they fight PyTorch's, or do not survive a fork or cal
 """
 
 import ctypes
+import functools
 import math
 import os
-import struct
-import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -21,10 +19,9 @@ from torch import Tensor
 from demitasse.backends import pool
 from demitasse.backends.layout import Spec, working_type
 from demitasse.backends.numba import host
-from demitasse.backends.numba.compiler import HEADER_SLOTS, Form, Group, Slot, Static, compile_kernel
+from demitasse.backends.numba.compiler import BOUND, SCRATCH, STREAMED, TENSOR, Form, Static, kernel
 
 _GRAIN = 12_000  # Values of the cheapest kind that are worth waking another thread for.
-_KEPT_SCRATCH = 1 << 24
 _STREAMED_BYTES = 24 << 20
 
 _library = next((Path(torch.__file__).parent / "lib").glob("*torch_cpu.[sd][oyl]*"))
@@ -49,6 +46,7 @@ def worker_count(cost: int) -> int:
     return max(1, min(torch.get_num_threads(), cost // _GRAIN))
 
 
+@functools.cache
 def lane_count(dtype: torch.dtype, registers: int) -> int:
     """The lanes of a vector that fills some registers. Several hide the latency of a chain of instructions."""
     return registers * host.REGISTER_BYTES // working_type(dtype).itemsize
@@ -61,8 +59,7 @@ class Scratch(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True)
-class _Streamed:
+class _Streamed(NamedTuple):
     dtype: torch.dtype
 
 
@@ -72,19 +69,7 @@ def written(spec: Spec, once: bool = True) -> torch.dtype | _Streamed:
     return _Streamed(spec.dtype) if streams else spec.dtype
 
 
-class _Workspace(threading.local):
-    def __init__(self) -> None:
-        self.size = self.address = 0
-
-    def grow(self, size: int) -> tuple[object, int]:
-        """Memory and its address: kept for later launches of this thread, or if it is large, by the pool."""
-        block = pool.aligned_bytes(size) if size <= _KEPT_SCRATCH else pool.borrow(size)
-        if size <= _KEPT_SCRATCH:
-            self.block, self.size, self.address = block, size, block.ctypes.data
-        return block, block.ctypes.data
-
-
-_workspace = _Workspace()
+_workspace = pool.Workspace()
 
 
 class Launch:
@@ -96,65 +81,59 @@ class Launch:
 
     def __init__(self, body: Callable[..., None], *arguments: Any, items: int, cost: int, lanes: int) -> None:
         self._workers = min(worker_count(cost), items)
-        self._items = items
-        self._scratch = self._tensors = 0
-        self._tensor_count = sum(isinstance(argument, torch.dtype | _Streamed) for argument in arguments)
-        self._tail = b""
-        self._arguments = arguments  # Keeps the arrays alive.
-        form = Group(tuple, tuple(map(self._bind, arguments)))
-        self._function, self._end = (
-            ctypes.c_void_p(compile_kernel(body, form, lanes).address),
-            ctypes.c_int64(self._workers),
-        )
-        self._pack = struct.Struct(f"{HEADER_SLOTS + self._tensor_count}q{len(self._tail)}s").pack
+        self._items, self._end, self._scratch = items, ctypes.c_int64(self._workers), 0
+        self._arrays: list[object] = []  # Keeps them alive.
+        values: list[float] = []
+        compiled = kernel(body, self._bind(arguments, values), lanes)
+        self._function, self._pack, self._tail = compiled.function, compiled.pack_frame, compiled.pack_others(*values)
 
-    def _append(self, kind: str, value: float, stored: str = "") -> Slot:
-        index = HEADER_SLOTS + self._tensor_count + len(self._tail) // 8
-        self._tail += struct.pack("d" if kind == "float" else "q", value)
-        return Slot(kind, index, stored.removeprefix("torch."))
-
-    def _bind(self, argument: Any) -> Form:
-        match argument:
-            case Static():
-                return argument
-            case bool():
-                return Static(argument)
-            case int():
-                return self._append("int", argument)
-            case float():
-                return self._append("float", argument)
-            case np.ndarray():
-                return self._append("pointer", argument.ctypes.data, argument.dtype.name)
-            case Scratch(dtype, size):
-                offset = self._scratch
-                self._scratch += (size * dtype.itemsize // 64 + 1) * 64
-                return self._append("scratch", offset, str(dtype))
-            case _Streamed(dtype) | (torch.dtype() as dtype):
-                self._tensors += 1
-                stored = str(dtype).removeprefix("torch.")
-                return Slot("pointer", HEADER_SLOTS + self._tensors - 1, stored, isinstance(argument, _Streamed))
-        return Group(type(argument), tuple(map(self._bind, argument)))
+    def _bind(self, arguments: tuple[Any, ...], values: list[float]) -> Form:
+        """Gives their form, and adds what goes into the frame to `values`."""
+        form: list[Form] = [type(arguments)]
+        for argument in arguments:
+            kind = type(argument)
+            if kind is int or kind is float:
+                values.append(argument)
+                form.append(kind)
+            elif kind is torch.dtype:
+                form.append((TENSOR, argument))
+            elif kind is bool or kind is Static:
+                form.append(argument if kind is Static else Static(argument))
+            elif kind is Scratch:
+                values.append(self._scratch)
+                form.append((SCRATCH, argument.dtype))
+                self._scratch += (argument.size * argument.dtype.itemsize // 64 + 1) * 64
+            elif kind is np.ndarray:
+                values.append(argument.ctypes.data)
+                form.append((BOUND, argument.dtype))
+                self._arrays.append(argument)
+            else:
+                form.append((STREAMED, argument.dtype) if kind is _Streamed else self._bind(argument, values))
+        return tuple(form)
 
     def run(self, *tensors: Tensor) -> None:
         self.run_at(*map(_data_ptr, tensors))
 
     def run_at(self, *addresses: int) -> None:
-        workers, address = self._workers, 0
-        if self._scratch:
-            address = _workspace.address
-            if _workspace.size < self._scratch * workers:
-                _alive, address = _workspace.grow(self._scratch * workers)
-        frame = self._pack(workers, self._items, address, self._scratch, *addresses, self._tail)
+        _alive, address = _workspace.at_least(self._scratch * self._workers) if self._scratch else (None, 0)
+        frame = self._pack(self._workers, self._items, address, self._scratch, *addresses, self._tail)
         if _parallel_for(_ZERO, self._end, self._end if _is_forked else _ONE, self._function, frame):
             raise RuntimeError("PyTorch's thread pool could not run a kernel")
 
 
 Run = Callable[..., None]
+Plan = TypeVar("Plan")
+
+
+def remembered(plan: Callable[..., Plan]) -> Callable[..., Plan]:
+    """For a function that makes launches from shapes alone. A net's layers, and its sizes, share many."""
+    kept = functools.lru_cache(1024)(lambda threads, *arguments: plan(*arguments))
+    return lambda *arguments: kept(torch.get_num_threads(), *arguments)
 
 
 def in_turn(dtype: torch.dtype, size: int, *launches: Launch) -> Run:
     """Run some launches on the same tensors and one more: a temporary, through which each feeds the next."""
-    allocate = pool.allocator(Spec((size,), dtype, False), None, torch.device("cpu"))
+    allocate = pool.allocator(Spec((size,), dtype, False), None, pool.CPU)
 
     def run(*tensors: Tensor) -> None:
         temporary = allocate(tensors[0])

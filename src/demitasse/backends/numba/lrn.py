@@ -11,7 +11,7 @@ from demitasse.backends.geometry import ceil_div
 from demitasse.backends.layout import Spec, working_type
 from demitasse.backends.numba import stencil
 from demitasse.backends.numba.elementary import Exponent, exponent, power
-from demitasse.backends.numba.launch import Launch, Run, lane_count, written
+from demitasse.backends.numba.launch import Launch, Run, lane_count, remembered, written
 from demitasse.backends.numba.memory import Ptr, lanes, load, prefetch, store, zeros
 from demitasse.backends.numba.stencil import Axis, Ring, Runs, advance, all_reach, get, locate, places, put
 from demitasse.backends.numba.vector import Vec, fma, inline, where
@@ -148,7 +148,7 @@ def _geometry(x: Spec, before: int, after: int, within: bool, lanes: int) -> tup
     return stencil.runs(x.size, width, x.channels, stride), window(1, 1, 1), window(stride, x.channels, width)
 
 
-def _plan(x: Spec, before: int, after: int, a: float, beta: float, k: float, within: bool, backward: bool) -> Run:
+def _plan(x: Spec, before: int, after: int, a: float, beta: float, k: float, within: bool, backward: bool) -> Launch:
     lanes, dtype = lane_count(x.dtype, 4), working_type(x.dtype)
     runs, down, along = _geometry(x, before, after, within, lanes)
     # How many runs each ring holds, in the order of the kernels' arguments.
@@ -159,12 +159,18 @@ def _plan(x: Spec, before: int, after: int, a: float, beta: float, k: float, wit
     formula = Formula(a, k, exponent(-beta, dtype, least=k if a >= 0 else 0))
     body, tensors = (_backward, 3) if backward else (_forward, 2)
     arguments = *[x.dtype] * (tensors - 1), written(x), runs, down, along, formula, within, *rings
-    return Launch(body, *arguments, items=runs.number, cost=2 * tensors * x.size, lanes=lanes).run
+    return Launch(body, *arguments, items=runs.number, cost=2 * tensors * x.size, lanes=lanes)
 
 
 def forward(x: Spec, y: Spec, before: int, after: int, a: float, beta: float, k: float, within: bool) -> Run:
-    return _plan(x, before, after, a, beta, k, within, backward=False)
+    return _plan(x, before, after, a, beta, k, within, backward=False).run
 
 
 def backward(x: Spec, y: Spec, before: int, after: int, a: float, beta: float, k: float, within: bool) -> Run:
-    return _plan(x, before, after, a, beta, k, within, backward=True)
+    return _plan(x, before, after, a, beta, k, within, backward=True).run
+
+
+@remembered
+def forward_at(x: Spec, arguments: tuple[int, int, float, float, float, bool]) -> Run:
+    """Gives a function of the addresses of `x` and `y`."""
+    return _plan(x, *arguments, backward=False).run_at

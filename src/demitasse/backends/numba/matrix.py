@@ -3,6 +3,7 @@
 Its vectors fill two registers. A *panel* is one vector wide, and is stored row after row without gaps.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from demitasse.backends.geometry import ceil_div, round_up
 from demitasse.backends.layout import working_type
 from demitasse.backends.numba.launch import Scratch, piece_count
 from demitasse.backends.numba.memory import Ptr, four_columns, halved, lanes, load, prefetch, single, store, zeros
-from demitasse.backends.numba.vector import Vec, fma, inline, keep_rolled
+from demitasse.backends.numba.vector import Vec, fma, four_sums, inline, keep_rolled
 
 ROWS = 6  # Twelve sums, the panel's two registers and one factor fit in AVX2's sixteen registers.
 WEIGHT_ROWS = 12  # Getting packed weights takes as long as multiplying this many rows with them.
@@ -48,6 +49,30 @@ def add_tile(c: tuple[Vec, ...], a: Ptr, rows: tuple[int, ...], step: int, panel
 
 
 @inline
+def dots(
+    a: Ptr, three: tuple[int, ...], b: Ptr, four: tuple[int, ...], depth: int, ahead: Ptr, fetches: bool
+) -> tuple[Vec, ...]:
+    """The dot products of three rows of `a` with four of `b`, which are read in whole vectors of one register.
+
+    If it `fetches`, a row at `ahead` is brought into the cache meanwhile.
+    """
+    c00 = c01 = c02 = c03 = c10 = c11 = c12 = c13 = c20 = c21 = c22 = c23 = zeros(a)
+    for k in range(0, depth, lanes(a)):
+        if fetches:
+            prefetch(ahead, k)
+        a0, a1, a2 = a[three[0] + k], a[three[1] + k], a[three[2] + k]
+        v = b[four[0] + k]
+        c00, c10, c20 = fma(a0, v, c00), fma(a1, v, c10), fma(a2, v, c20)
+        v = b[four[1] + k]
+        c01, c11, c21 = fma(a0, v, c01), fma(a1, v, c11), fma(a2, v, c21)
+        v = b[four[2] + k]
+        c02, c12, c22 = fma(a0, v, c02), fma(a1, v, c12), fma(a2, v, c22)
+        v = b[four[3] + k]
+        c03, c13, c23 = fma(a0, v, c03), fma(a1, v, c13), fma(a2, v, c23)
+    return four_sums(c00, c01, c02, c03), four_sums(c10, c11, c12, c13), four_sums(c20, c21, c22, c23)
+
+
+@inline
 def pack(source: Ptr, pitch: int, depth: int, width: int, end: int, panels: Ptr) -> None:
     """Copy `depth` rows of `width` values into panels. `end` values may be read."""
     for k in range(depth):
@@ -70,6 +95,7 @@ def transpose(source: Ptr, pitch: int, rows: int, columns: int, out: Ptr, out_pi
             single(out)[j * out_pitch + r] = single(source)[r * pitch + j]
 
 
+@functools.lru_cache(4096)
 def share_out(bands: int, parts: int, most: int, workers: int, preparation: float) -> tuple[int, int]:
     """Into how many blocks of at `most` bands to cut the rows, and among how many threads to share each one's columns.
 

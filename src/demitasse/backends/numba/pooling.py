@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from demitasse.backends.layout import Spec
-from demitasse.backends.numba.launch import Launch, Run, lane_count
+from demitasse.backends.numba.launch import Launch, Run, lane_count, remembered
 from demitasse.backends.numba.memory import Ptr, lanes, load, store, zeros
-from demitasse.backends.numba.sliding import Axis, Ending, axes, ending
+from demitasse.backends.numba.sliding import Axis, axes
 from demitasse.backends.numba.vector import inline, keep_rolled, maximum, where
-from demitasse.backends.windows import Activation, Window
+from demitasse.backends.windows import Window
 
 _LOWEST = float(np.finfo(np.float32).min)
 
@@ -21,13 +21,13 @@ def _span(index: int, axis: Axis) -> tuple[int, int, int]:
 
 
 @inline
-def _pool(first: int, last: int, x: Ptr, y: Ptr, rows: Axis, columns: Axis, how: Ending, averages: int) -> None:
-    channels, line = how.channels, columns.size * how.channels
+def _pool(first: int, last: int, x: Ptr, y: Ptr, rows: Axis, columns: Axis, channels: int, averages: int) -> None:
+    line = columns.size * channels
     for item in range(first, last):
         sample, i = divmod(item, rows.results)
         (top, bottom, height), source = _span(i, rows), x + sample * rows.size * line
         for j in range(columns.results):
-            (left, right, width), out = _span(j, columns), y + ((item * columns.results + j) * how.pitch + how.first)
+            (left, right, width), out = _span(j, columns), y + (item * columns.results + j) * channels
             for c in range(0, channels, lanes(x)):
                 total, largest = zeros(x), zeros(x) + _LOWEST
                 for row in range(top, bottom):
@@ -37,12 +37,12 @@ def _pool(first: int, last: int, x: Ptr, y: Ptr, rows: Axis, columns: Axis, how:
                         total, largest = total + v, maximum(v, largest)
                 # The sum also tells of a NaN, which the maximum loses.
                 result = total / (height * width) if averages else where(total == total, largest, total)
-                store(out, c, result, (columns.results - j) * channels if how.pitch == channels else channels)
+                store(out, c, result, (columns.results - j) * channels)
 
 
-def forward(x: Spec, y: Spec, window: Window, averages: bool, first: int) -> Run:
-    """Gives a function of the addresses of `x` and `y`, whose channels it writes from `first` on."""
-    how = ending(y, x.channels, first, False, Activation())
-    arguments = torch.float32, torch.float32, *axes(x, y, window), how, int(averages)
+@remembered
+def forward(x: Spec, y: Spec, window: Window, averages: bool) -> Run:
+    """Gives a function of the addresses of `x` and `y`."""
+    arguments = torch.float32, torch.float32, *axes(x, y, window), x.channels, int(averages)
     cost, lanes = y.size * window.kernel[0] * window.kernel[1] // 2, lane_count(torch.float32, 2)
     return Launch(_pool, *arguments, items=y.shape[0] * y.shape[2], cost=cost, lanes=lanes).run_at

@@ -219,7 +219,9 @@ def _plan(
     mode = Mode(log, center, spread == "stdev", spread == "range", backward)
     measures, period = center or spread != "none", max(map(len, (origin, gain, bias)))
     groups, lanes = _groups(x, measures, across, period > 1, backward)
-    constants = Constants(period, eps, *(np.resize(np.array(row), period + 4) for row in (origin, gain, bias)))
+    constants = Constants(
+        period, eps, *(np.array((row * (period + 4))[: period + 4], float) for row in (origin, gain, bias))
+    )
     aligned = not ignored and (groups.interleaved or groups.positions % 16 == 0)
     types = (x.dtype, y.dtype, written(x, aligned)) if backward else (x.dtype, x.dtype, written(y, aligned))
     count, cost = ceil_div(groups.all_planes, groups.planes), x.size * (1 + log + measures)

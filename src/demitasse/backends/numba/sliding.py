@@ -40,9 +40,9 @@ class Ending(NamedTuple):
     cap: float
 
 
-def ending(y: Spec, channels: int, first: int, has_residual: bool, activation: Activation) -> Ending:
+def ending(pitch: int, channels: int, first: int, has_residual: bool, activation: Activation) -> Ending:
     kind = _IDENTITY if activation.is_plain(1) else _RELU if activation.is_plain(0) else _GENERAL
-    return Ending(channels, y.channels, first, int(has_residual), kind, float(activation.cap))
+    return Ending(channels, pitch, first, int(has_residual), kind, float(activation.cap))
 
 
 def bias_and_slopes(bias: Tensor, activation: Activation) -> Tensor:
@@ -50,8 +50,13 @@ def bias_and_slopes(bias: Tensor, activation: Activation) -> Tensor:
 
 
 @inline
-def _activated(v: Vec, slope: Vec, cap: float) -> Vec:
+def _bent(v: Vec, slope: Vec, cap: float) -> Vec:
     return fma(minimum(0, v), slope, minimum(cap, maximum(0, v)))
+
+
+@inline
+def activated(v: Vec, slope: Vec, how: Ending) -> Vec:
+    return v if how.kind == _IDENTITY else maximum(0, v) if how.kind == _RELU else _bent(v, slope, how.cap)
 
 
 @inline
@@ -69,18 +74,12 @@ def finish(
         s0, s1, s2 = s0 + load(r, 0, last), s1 + load(r, n, last), s2 + load(r, 2 * n, last)
         s3, s4, s5 = s3 + load(r, 3 * n, last), s4 + load(r, 4 * n, last), s5 + load(r, 5 * n, last)
     if how.kind == _RELU:
-        s0, s1, s2, s3, s4, s5 = (
-            maximum(0, s0),
-            maximum(0, s1),
-            maximum(0, s2),
-            maximum(0, s3),
-            maximum(0, s4),
-            maximum(0, s5),
-        )
+        s0, s1, s2 = maximum(0, s0), maximum(0, s1), maximum(0, s2)
+        s3, s4, s5 = maximum(0, s3), maximum(0, s4), maximum(0, s5)
     elif how.kind == _GENERAL:
         slope, cap = slopes[c], how.cap
-        s0, s1, s2 = _activated(s0, slope, cap), _activated(s1, slope, cap), _activated(s2, slope, cap)
-        s3, s4, s5 = _activated(s3, slope, cap), _activated(s4, slope, cap), _activated(s5, slope, cap)
+        s0, s1, s2 = _bent(s0, slope, cap), _bent(s1, slope, cap), _bent(s2, slope, cap)
+        s3, s4, s5 = _bent(s3, slope, cap), _bent(s4, slope, cap), _bent(s5, slope, cap)
     y, pitch = y + (pixel * how.pitch + how.first + c), how.pitch
     if count >= 6 and c + lanes(y) <= end:
         y[0], y[pitch], y[2 * pitch], y[3 * pitch], y[4 * pitch], y[5 * pitch] = s0, s1, s2, s3, s4, s5

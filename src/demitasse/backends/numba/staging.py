@@ -1,9 +1,12 @@
-"""Copies float32 into a channels-last tensor, with zeros around it. A planar one has at most four channels."""
+"""Copies float32 into a channels-last tensor, with zeros around it or with its edges cut off.
+
+A planar one has at most four channels, and is not cut.
+"""
 
 import torch
 
 from demitasse.backends.layout import Spec
-from demitasse.backends.numba.launch import Launch, Run, lane_count
+from demitasse.backends.numba.launch import Launch, Run, lane_count, remembered
 from demitasse.backends.numba.memory import Ptr, four_columns, lanes, load, peek, poke, quad, store, zeros
 from demitasse.backends.numba.vector import inline
 
@@ -32,9 +35,9 @@ def _copy(
                     poke(out, j * channels + k, peek(planes, k * height * width + j))
 
 
+@remembered
 def forward(x: Spec, y: Spec, top: int, left: int) -> Run:
     """Gives a function of the addresses of `x` and `y`."""
     arguments = torch.float32, torch.float32, x.channels, int(not x.interleaved), x.shape[2:], y.shape[2:], (top, left)
-    return Launch(
-        _copy, *arguments, items=y.shape[0] * y.shape[2], cost=y.size, lanes=lane_count(torch.float32, 1)
-    ).run_at
+    lanes = lane_count(torch.float32, 1)
+    return Launch(_copy, *arguments, items=y.shape[0] * y.shape[2], cost=y.size, lanes=lanes).run_at

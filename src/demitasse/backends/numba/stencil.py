@@ -4,6 +4,7 @@ Flat reading keeps every lane busy, however short the rows are, and serves both 
 fixed distance away; lanes whose neighbour is past the edge are masked.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,10 +27,14 @@ class Axis(NamedTuple):
     ramp: Ptr  # The places of the first vector.
 
 
+@functools.cache
+def _ramp(lanes: int, period: int, is_wide: bool) -> Any:
+    return np.arange(lanes, dtype=np.int64 if is_wide else np.int32) % period
+
+
 def axis(stride: int, length: int, lanes: int) -> Axis:
     period = stride * length
-    ramp = (np.arange(lanes) % period).astype(np.int32 if period < INT32_SIZE else np.int64)
-    return Axis(stride, period, lanes % period, ramp)
+    return Axis(stride, period, lanes % period, _ramp(lanes, min(period, lanes), period >= INT32_SIZE))
 
 
 @inline

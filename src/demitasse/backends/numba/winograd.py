@@ -7,8 +7,8 @@ their `m + 2` operands, which are `pitch` apart.
 import functools
 import math
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
 from demitasse.backends.numba.memory import Ptr, lanes, single
 from demitasse.backends.numba.vector import fma, inline, keep_rolled
@@ -17,11 +17,11 @@ _POINTS = 0, 1, -1, 2, -2, 0.5, -0.5
 
 
 @functools.cache
-def filter_transform(m: int) -> Tensor:
-    """`G`, in float64."""
+def filter_transform(m: int) -> NDArray[np.float32]:
+    """`G`."""
     points = _POINTS[: m + 1]
     rows = [[p**i / math.prod(p - q for q in points if q != p) for i in range(3)] for p in points]
-    return torch.tensor([*rows, [0, 0, 1]], dtype=torch.float64, device="cpu")
+    return np.array([*rows, [0, 0, 1]], np.float32)
 
 
 @inline

@@ -161,7 +161,7 @@ class Program:
     def _temporary(self, size: int) -> Callable[[Tensor], Any]:
         if not self._device.handle.host_unified_memory:
             return lambda _: cl.Buffer(self._device.queue.context, cl.mem_flags.READ_WRITE, size * self._work.itemsize)
-        allocate = pool.allocator(Spec((size,), self._work, False), None, torch.device("cpu"))
+        allocate = pool.allocator(Spec((size,), self._work, False), None, pool.CPU)
         return lambda x: self._wrap(allocate(x), cl.mem_flags.READ_WRITE)
 
     def in_turn(self, *launches: Launch) -> Run:

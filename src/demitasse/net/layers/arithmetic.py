@@ -23,6 +23,8 @@ class Eltwise(Elementwise):
         require(len(self.p.coeff) in (0, len(self.bottom_names)), "it needs a coeff for each bottom, or none")
 
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
+        if len(set(bottoms)) == 1:
+            return bottoms[:1]
         require_same(*bottoms, by=len)
         sizes = [set(sides) - {1} or {1} for sides in zip(*bottoms, strict=True)]
         require(all(len(sides) == 1 for sides in sizes), f"its bottoms do not match: {', '.join(map(show, bottoms))}")
@@ -45,9 +47,11 @@ class Bias(Elementwise):
         shape = bottoms[0]
         axes = len(bottoms[1]) if len(bottoms) == 2 else self.p.num_axes
         axis = axis_of(self.p.axis, shape) if axes else 0
-        require(-1 <= axes <= len(shape) - axis, f"{axes} axes from axis {axis} on are outside {show(shape)}")
+        if not -1 <= axes <= len(shape) - axis:
+            raise ValueError(f"{axes} axes from axis {axis} on are outside {show(shape)}")
         own = shape[axis:] if axes == -1 else shape[axis : axis + axes]
-        require(bottoms[1:] in ((), (own,)), f"its second bottom must be {show(own)}, but is {show(bottoms[-1])}")
+        if bottoms[1:] not in ((), (own,)):
+            raise ValueError(f"its second bottom must be {show(own)}, but is {show(bottoms[-1])}")
         return [own] * len(self.declared)
 
     def _aligned(self, v: Tensor, x: Tensor) -> Tensor:

@@ -1,8 +1,7 @@
 """What every layer is, and the register of types."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -13,6 +12,7 @@ from demitasse.net.definition import Entry
 from demitasse.net.limits import Shape, show
 from demitasse.net.schema import Settings, settings
 
+count = math.prod  # Of the values in a shape.
 MANY = 1 << 30
 Kind = TypeVar("Kind", bound="type[Layer]")
 BUILT_IN: dict[str, "type[Layer]"] = {}
@@ -45,6 +45,7 @@ class Layer(torch.nn.Module):
         super().__init__()
         message = entry.message
         self.layer_name, self.layer_type = str(message.name), str(message.type)
+        self.blamed = Blame(self.layer_name, self.layer_type)
         self.bottom_names, self.top_names = tuple(message.bottom), tuple(message.top)
         sections = {field.name: settings(v) for field, v in message.ListFields() if field.name.endswith("_param")}
         self.settings: dict[str, Any] = {name: section.written() for name, section in sections.items()}
@@ -164,13 +165,21 @@ def register_layer(name: str) -> Callable[[Kind], Kind]:
     return register
 
 
-@contextmanager
-def blaming(name: str, kind: str) -> Iterator[None]:
-    """Make an error name the layer."""
-    try:
-        yield
-    except (ValueError, RuntimeError, IndexError, OverflowError) as error:
-        raise named(error, name, kind) from error
+BLAMED = ValueError, RuntimeError, IndexError, OverflowError
+
+
+class Blame(NamedTuple):
+    """A context in which an error comes to name a layer."""
+
+    name: str
+    kind: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, BLAMED):
+            raise named(error, *self) from error
 
 
 def named(error: Exception, name: str, kind: str) -> Exception:
@@ -190,7 +199,7 @@ def require_axes(shape: Shape, least: int, most: int = MANY) -> None:
 
 
 def require_same(*shapes: Shape, by: Callable[[Shape], object] = tuple) -> None:
-    if any(by(shape) != by(shapes[0]) for shape in shapes):
+    if len(shapes) > 1 and len(set(map(by, shapes))) > 1:
         raise ValueError(f"its bottoms do not match: {', '.join(map(show, shapes))}")
 
 
@@ -202,10 +211,6 @@ def axis_of(axis: int, shape: Sequence[int]) -> int:
 
 def replaced(shape: Shape, axis: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
-def count(shape: Sequence[int]) -> int:
-    return math.prod(shape)
 
 
 def indices(x: Tensor, size: int, what: str, ignored: Tensor | None = None) -> Tensor:

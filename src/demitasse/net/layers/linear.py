@@ -1,6 +1,7 @@
 """Convolutions and products"""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,6 +10,7 @@ from demitasse.backends.windows import Window
 from demitasse.net.layers.base import MANY, Layer, axis_of, built_in, count, indices, require, require_same
 from demitasse.net.layers.windows import check_padded, per_axis
 from demitasse.net.limits import Shape, show
+from demitasse.ops.convolution import widely
 
 
 class _Weighted(Layer):
@@ -28,24 +30,34 @@ class _Weighted(Layer):
         return weight, bias[0] if bias else None
 
 
+@functools.lru_cache(1024)
+def _slid(shape: Shape, axis: int, outputs: int, window: Window, side: Callable[..., int]) -> Shape:
+    extent = window.extent
+    sides = tuple(map(side, shape[axis + 1 :], extent, window.stride, window.pad))
+    if min(sides + shape[axis:]) <= 0:
+        raise ValueError(f"its bottom of {show(shape)} is too small for its kernel")
+    check_padded(shape, tuple(max(2 * pad, size) for pad, size in zip(window.pad, extent, strict=True)))
+    return *shape[:axis], outputs, *sides
+
+
 @built_in("Convolution")
 class Convolution(_Weighted):
     """Over one, two or three axes."""
 
     section = "convolution_param"
     bottoms = tops = 1, MANY
-    window: Window
-    groups: int
+    window, groups = Window((), (), ()), 0  # Known from the first input on.
 
     def _measure(self, bottoms: Sequence[Shape]) -> int:
         """Settle the window, which depends on the number of axes, and give the channels' axis."""
         require_same(*bottoms)
         require(len(bottoms) == len(self.top_names), "it needs a top for each bottom")
         axis = axis_of(self.p.axis, bottoms[0])
-        axes = len(bottoms[0]) - axis - 1
-        require(1 <= axes <= 3, f"it slides over 1 to 3 axes, but its bottom is {show(bottoms[0])}")
-        fields = ("kernel_size", None, 1), ("stride", 1, 1), ("pad", 0, 0), ("dilation", 1, 1)
-        self.window = Window(*(per_axis(self.p, field, axes, default, least) for field, default, least in fields))
+        if not 1 <= (axes := len(bottoms[0]) - axis - 1) <= 3:
+            raise ValueError(f"it slides over 1 to 3 axes, but its bottom is {show(bottoms[0])}")
+        if axes != len(self.window.kernel):
+            fields = ("kernel_size", None, 1), ("stride", 1, 1), ("pad", 0, 0), ("dilation", 1, 1)
+            self.window = Window(*(per_axis(self.p, field, axes, default, least) for field, default, least in fields))
         return axis
 
     def _channels(self, inputs: int) -> tuple[int, int]:
@@ -55,25 +67,22 @@ class Convolution(_Weighted):
     def sizes(self, *bottoms: Shape) -> Sequence[Shape]:
         inputs = bottoms[0][self._measure(bottoms)]
         outputs, groups = self._channels(inputs)
-        require(
-            inputs and groups and inputs % groups == outputs % groups == 0,
-            f"{groups} groups do not divide {inputs} input channels and {outputs} outputs",
-        )
-        self.groups = groups
+        if not (inputs and groups and inputs % groups == outputs % groups == 0):
+            raise ValueError(f"{groups} groups do not divide {inputs} input channels and {outputs} outputs")
+        if groups != self.groups:  # Setting a module's attribute is slow.
+            self.groups = groups
         return [(*self._weight_sides(inputs, outputs), *self.window.kernel), (outputs,)][: len(self.declared)]
 
     def _weight_sides(self, inputs: int, outputs: int) -> Shape:
         return outputs, inputs // self.groups
 
-    def _side(self, side: int, extent: int, stride: int, pad: int) -> int:
+    @staticmethod
+    def _side(side: int, extent: int, stride: int, pad: int) -> int:
         return int((side + 2 * pad - extent) / stride) + 1  # Rounded towards zero, as in C.
 
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
-        shape, axis, window = bottoms[0], axis_of(self.p.axis, bottoms[0]), self.window
-        sides = tuple(map(self._side, shape[axis + 1 :], window.extent, window.stride, window.pad))
-        require(min(sides + shape[axis:]) > 0, f"its bottom of {show(shape)} is too small for its kernel")
-        check_padded(shape, tuple(max(2 * pad, extent) for pad, extent in zip(window.pad, window.extent, strict=True)))
-        return [(*shape[:axis], self._channels(shape[axis])[0], *sides)] * len(bottoms)
+        shape, axis = bottoms[0], axis_of(self.p.axis, bottoms[0])
+        return [_slid(shape, axis, self._channels(shape[axis])[0], self.window, self._side)] * len(bottoms)
 
     def flops(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return 2 * sum(map(count, tops)) * count(self.tensors()[0].shape[1:])
@@ -87,15 +96,17 @@ class Convolution(_Weighted):
             return F.pad(x, [edge for amount in reversed(lacking) for edge in (0, max(amount, 0))])
         return x
 
-    def _slide(self, x: Tensor) -> Tensor:
+    def _slide(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         convolve, (_, stride, pad, dilation) = (F.conv1d, F.conv2d, F.conv3d)[x.ndim - 3], self.window
-        return convolve(self.filled_up(x), *self.weight_and_bias(), stride, pad, dilation, self.groups)
+        return convolve(self.filled_up(x), weight, bias, stride, pad, dilation, self.groups)
 
     def forward(self, *bottoms: Tensor) -> list[Tensor]:
         axis = axis_of(self.p.axis, bottoms[0].shape)
         if axis == 1:
-            return [self._slide(x) for x in bottoms]
-        tops = [self._slide(x.reshape(count(x.shape[:axis]), *x.shape[axis:])) for x in bottoms]
+            return [widely(self._slide, x, *self.tensors()) for x in bottoms]
+        tops = [
+            widely(self._slide, x.reshape(count(x.shape[:axis]), *x.shape[axis:]), *self.tensors()) for x in bottoms
+        ]
         return [y.view(*bottoms[0].shape[:axis], *y.shape[1:]) for y in tops]
 
 
@@ -115,16 +126,17 @@ class Deconvolution(Convolution):
     def _weight_sides(self, inputs: int, outputs: int) -> Shape:
         return inputs, outputs // self.groups
 
-    def _side(self, side: int, extent: int, stride: int, pad: int) -> int:
+    @staticmethod
+    def _side(side: int, extent: int, stride: int, pad: int) -> int:
         return stride * (side - 1) + extent - 2 * pad
 
     def flops(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return super().flops(tops, bottoms)
 
-    def _slide(self, x: Tensor) -> Tensor:
+    def _slide(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         spread = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[x.ndim - 3]
         _, stride, pad, dilation = self.window
-        return spread(x, *self.weight_and_bias(), stride, pad, 0, self.groups, dilation)
+        return spread(x, weight, bias, stride, pad, 0, self.groups, dilation)
 
 
 @built_in("Im2col")
@@ -140,7 +152,7 @@ class Im2col(Convolution):
     def flops(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return 0
 
-    def _slide(self, x: Tensor) -> Tensor:
+    def _slide(self, x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
         axes, window = x.ndim - 2, self.window
         x = F.pad(self.filled_up(x), [pad for pad in reversed(window.pad) for _ in range(2)])
         for axis, (extent, stride, dilation) in enumerate(

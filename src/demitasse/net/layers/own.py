@@ -8,6 +8,7 @@ from torch import Tensor
 from demitasse import nn
 from demitasse.net.layers.base import Elementwise, axis_of, built_in, count, require, require_axes
 from demitasse.net.limits import Shape
+from demitasse.ops import lrn
 
 
 class _Wrapped(Elementwise):
@@ -27,7 +28,8 @@ class LRN(_Wrapped):
 
     def setup(self) -> None:
         p, self._within = self.p, self.p.norm_region == "WITHIN_CHANNEL"
-        self._module = (nn.LRN(p.local_size, p.alpha, p.beta, 1.0 if self._within else p.k, p.norm_region.lower()),)
+        settings = p.local_size, p.alpha, p.beta, 1.0 if self._within else p.k, p.norm_region.lower()
+        self._module, self.arguments = (nn.LRN(*settings),), lrn.lower(*settings)
 
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         require_axes(bottoms[0], *(4, 4) if self._within else (2,))

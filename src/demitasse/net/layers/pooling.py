@@ -1,5 +1,6 @@
 """Pooling"""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,14 +32,15 @@ class Pool(NamedTuple):
 
         return tuple(map(side, shape[2:], self.kernel, self.stride, self.pad))
 
+    @functools.lru_cache(256)  # noqa: B019  It is a value, and holds nothing.
     def shape(self, shape: Shape) -> Shape:
-        require(
-            all(map(int.__lt__, self.pad, self.kernel)), f"its pad {self.pad} must be below its kernel {self.kernel}"
-        )
+        if not all(map(int.__lt__, self.pad, self.kernel)):
+            raise ValueError(f"its pad {self.pad} must be below its kernel {self.kernel}")
         require(self.method != "STOCHASTIC" or not any(self.pad), "stochastic pooling has no padding")
-        require(min(self.sides(shape) + shape[1:]) > 0, f"its bottom of {show(shape)} is too small for its kernel")
+        if min((sides := self.sides(shape)) + shape[1:]) <= 0:
+            raise ValueError(f"its bottom of {show(shape)} is too small for its kernel")
         check_padded(shape, tuple(2 * k + s for k, s in zip(self.kernel, self.stride, strict=True)))
-        return *shape[:2], *self.sides(shape)
+        return *shape[:2], *sides
 
     @property
     def is_pytorchs(self) -> bool:

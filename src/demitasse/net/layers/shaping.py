@@ -78,7 +78,8 @@ class Permute(Layer):
 
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         (shape,), order = bottoms, self._order(len(bottoms[0]))
-        require(len(order) == len(shape), f"{list(self.p.order)} is no order of the axes of {show(shape)}")
+        if len(order) != len(shape):
+            raise ValueError(f"{list(self.p.order)} is no order of the axes of {show(shape)}")
         return [tuple(shape[axis] for axis in order)]
 
     def forward(self, x: Tensor) -> Tensor:
@@ -146,7 +147,7 @@ class Slice(Layer):
 class Crop(Layer):
     section, bottoms, tops = "crop_param", (2, 2), (1, 1)
 
-    def _offsets(self, shape: Sequence[int]) -> list[tuple[int, int]]:
+    def offsets(self, shape: Sequence[int]) -> list[tuple[int, int]]:
         axes = range(axis_of(self.p.axis, shape), len(shape))
         offsets = self.p.offset or (0,)
         require(len(offsets) in (1, len(axes)), f"it has {len(offsets)} offsets for {len(axes)} axes")
@@ -155,12 +156,12 @@ class Crop(Layer):
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         require_same(*bottoms, by=len)
         shape, like = bottoms
-        for axis, offset in self._offsets(shape):
+        for axis, offset in self.offsets(shape):
             require(offset + like[axis] <= shape[axis], f"{show(like)} at offset {offset} is outside {show(shape)}")
         return [shape[: self.p.axis] + like[self.p.axis :]]
 
     def forward(self, x: Tensor, like: Tensor) -> Tensor:
-        for axis, offset in self._offsets(x.shape):
+        for axis, offset in self.offsets(x.shape):
             x = x.narrow(axis, offset, like.shape[axis])
         return x
 

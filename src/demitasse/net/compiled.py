@@ -1,0 +1,77 @@
+"""A net under `torch.compile`. Where it can run fused, it is one call: the compiler makes nothing as quick."""
+
+import secrets
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from demitasse import backends
+from demitasse.ops._define import is_transformed, operator
+
+_nets: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+
+def handle(net: torch.nn.Module) -> str:
+    """Its name in a graph. The compiler's cache outlives the process, so no other net may ever have it."""
+    _nets[name := secrets.token_hex(16)] = net
+    return name
+
+
+def _weights(net: Any) -> list[tuple[dict[str, Tensor], str]]:
+    """Where each is kept."""
+    layers = [node.layer for node in net.graph.nodes]
+    return [(table, name) for layer in layers for table in (layer._parameters, layer._buffers) for name in table]
+
+
+@torch._disable_dynamo  # `torch.compiler.disable` would import the compiler here and now.
+def _call(name: str, inputs: list[Tensor], given: list[int], keep: list[int], weights: list[Tensor]) -> list[Tensor]:
+    net = _nets[name]
+    # A write to a weight earlier in the graph may reach its memory only at the graph's end.
+    pairs = zip(_weights(net), weights, strict=True)
+    stale = [(table, key, table[key], new) for (table, key), new in pairs if table[key].data_ptr() != new.data_ptr()]
+    try:
+        for table, key, _, new in stale:
+            table[key] = new
+        with torch.no_grad():
+            tops = net.executor.run(dict(zip(given, inputs, strict=True)), keep, planar=True)
+            return [y.clone(memory_format=torch.contiguous_format) for y in tops]
+    finally:
+        for table, key, old, _ in stale:
+            table[key] = old
+
+
+def _fake(name: str, inputs: list[Tensor], given: list[int], keep: list[int], weights: list[Tensor]) -> list[Tensor]:
+    net, context = _nets[name], torch.library.get_ctx()
+    sizes = {value: tuple(map(int, x.shape)) for value, x in zip(given, inputs, strict=True)}
+    shapes, varying = net.executor.shapes(sizes, tuple(keep)), net.graph.varying_values()
+    return [
+        inputs[0].new_empty([context.new_dynamic_size() if value in varying else side for side in shapes[value]])
+        for value in keep
+    ]
+
+
+_operator = operator(
+    "net", "(str name, Tensor[] inputs, int[] given, int[] keep, Tensor[] weights) -> Tensor[]", _call, _fake
+)
+
+
+def run(net: Any, given: Mapping[int, Tensor], keep: Sequence[int]) -> list[Tensor]:
+    inputs, weights = list(given.values()), [table[key] for table, key in _weights(net)]
+    layers = [node.layer for node in net.graph.nodes if not node.is_automatic]
+    is_one_call = (
+        inputs
+        and not (torch.compiler.is_exporting() or torch.is_autocast_enabled("cpu") or is_transformed())
+        and all(x.is_cpu and x.dtype is torch.float32 for x in inputs)
+        and backends.choose(inputs[0]) == "numba"
+        and not (torch.is_grad_enabled() and any(x.requires_grad for x in inputs + weights))
+        and all(layer.is_repeatable() and not (layer.training or layer._forward_hooks) for layer in layers)
+        and all(layer.blob_shapes is not None for layer in layers if layer.declared)
+    )
+    return (
+        _operator(net.handle, inputs, list(given), list(keep), weights)
+        if is_one_call
+        else net.executor.run(given, keep)
+    )
