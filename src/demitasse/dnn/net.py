@@ -27,13 +27,8 @@ class Layer:
     """`blobs` gives copies, and can be assigned."""
 
     def __init__(self, entry: Entry, name: str, blobs: list[Array], on_change: Callable[[], None]) -> None:
-        self.entry, self.name, self.type, self.arrays, self._on_change = (
-            entry,
-            name,
-            entry.message.type,
-            blobs,
-            on_change,
-        )
+        self.entry, self.name, self.type = entry, name, entry.message.type
+        self.arrays, self._on_change = blobs, on_change
 
     @property
     def blobs(self) -> tuple[Array, ...]:
@@ -137,8 +132,8 @@ class Net:
         if (name or next(iter(self._input_names), "")) not in self._input_names:
             raise ValueError(f"the net has no input {name!r}: its inputs are {self._input_names}")
         x = np.array(blob, np.float32, order="C")
-        for channel, value in enumerate(np.ravel(mean)[: (*x.shape, 0, 0)[1]]):
-            if value:
+        for channel, value in enumerate([mean] if type(mean) is int else np.ravel(mean)):
+            if value and channel < (*x.shape, 0, 0)[1]:
                 x[:, channel] -= value
         if scalefactor != 1:
             x *= np.float32(scalefactor)
@@ -168,8 +163,7 @@ class Net:
         names = [wanted] if wanted is None or isinstance(wanted, str) else wanted
         given = {net.input_values[name]: x.to(self._device) for name, x in self._inputs.items()}
         self._times.clear()
-        with torch.no_grad():
-            tops = net.executor.run(given, [self._value(name, net, nodes) for name in names], self._timed, planar=True)
+        tops = net.executor.run(given, [self._value(name, net, nodes) for name in names], self._timed, planar=True)
         arrays = tuple(np.array(y.numpy(force=True), order="C", ndmin=1) for y in tops)
         return arrays if names is wanted else arrays[0]
 
@@ -180,9 +174,8 @@ class Net:
         times: Counter[Any] = Counter()
         for step, nanoseconds in self._times.items():  # Layers that are fused count as the first of them.
             times.update(step.times() if isinstance(step, Block) else {getattr(step, "layer", step): nanoseconds})
-        ticks = np.array([times[node.layer] for node in self._built[1]] if self._built else []) * (
-            cv2.getTickFrequency() / 1e9
-        )
+        ticks = np.array([times[node.layer] for node in self._built[1]] if self._built else [], float)
+        ticks *= cv2.getTickFrequency() / 1e9
         return int(ticks.sum()), ticks
 
     def __getattr__(self, name: str) -> NoReturn:

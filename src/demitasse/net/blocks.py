@@ -67,7 +67,7 @@ class Block(_Named):
         self.nodes, self._inputs, self._outputs, self._planar = nodes, inputs, outputs, planar
         self._last_uses = {value: node for node in nodes for value in node.inputs if value not in outputs}
         self._planned = Memo[_Planned | Literal[False]](_KEPT_SHAPES)
-        self._latest: tuple[list[Layer], list[int]] = [], []
+        self._latest: tuple[list[Layer], Sequence[int]] = [], []
 
     def _results(self, program: Program, buffers: Mapping[int, Buffer]) -> Iterator[Buffer]:
         """A view of an input, or of another output, is copied."""
@@ -88,8 +88,9 @@ class Block(_Named):
                 owners += [step.layer] * (len(program.launches) - len(owners))
         except NotImplementedError:
             return False
-        program.finish(list(self._results(program, buffers)))
+        results = list(self._results(program, buffers))
         owners += [step.layer] * (len(program.launches) - len(owners))
+        program.finish(results)
         return _Planned(program, owners, all(map(layout.is_dense, inputs, (spec.interleaved for spec in specs))))
 
     def _recorded(self, inputs: Sequence[Tensor]) -> list[Tensor]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 
 from demitasse import backends
 from demitasse.ops._define import is_transformed, operator
@@ -26,7 +27,7 @@ def _weights(net: Any) -> list[tuple[dict[str, Tensor], str]]:
     return [(table, name) for layer in layers for table in (layer._parameters, layer._buffers) for name in table]
 
 
-@torch._disable_dynamo  # `torch.compiler.disable` would import the compiler here and now.
+@_disable_dynamo  # `torch.compiler.disable` would import the compiler here and now.
 def _call(name: str, inputs: list[Tensor], given: list[int], keep: list[int], weights: list[Tensor]) -> list[Tensor]:
     net = _nets[name]
     # A write to a weight earlier in the graph may reach its memory only at the graph's end.

@@ -69,7 +69,7 @@ class Multiply(Step):
     def add_to(self, program: Program, *inputs: Buffer) -> Sequence[Buffer]:
         x, y = planar(program, inputs[0]), program.new(self.shape(*inputs), False)
         rows = y.spec.shape[0]
-        program.add(kernels("inner_product").forward(rows, x.spec.size // rows, self._how), (x, y), *self._constants)
+        program.add(kernels("inner_product").forward(rows, x.spec.size // rows, self._how), x, y, *self._constants)
         return [y]
 
     def recorded(self, *inputs: Tensor) -> Sequence[Tensor]:

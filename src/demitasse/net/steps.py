@@ -44,7 +44,7 @@ class Pool(Step):
         x, y = interleaved(program, inputs[0]), program.new(self.shape(*inputs))
         how = self.layer.pool_for(x.spec.shape)
         window = Window(how.kernel, how.stride, how.pad)
-        program.add(kernels("pooling").forward(x.spec, y.spec, window, how.method == "AVE"), (x, y))
+        program.add(kernels("pooling").forward(x.spec, y.spec, window, how.method == "AVE"), x, y)
         return [y]
 
 
@@ -52,7 +52,7 @@ class LRN(Step):
     def add_to(self, program: Program, *inputs: Buffer) -> Sequence[Buffer]:
         (x,) = inputs
         y = program.new(x.spec.shape, x.spec.interleaved)
-        program.add(kernels("lrn").forward_at(x.spec, self.layer.arguments), (x, y))
+        program.add(kernels("lrn").forward_launch(x.spec, self.layer.arguments), x, y)
         return [y]
 
 
@@ -67,7 +67,7 @@ class Softmax(Step):
         axis = self.layer.p.axis % len(shape)
         x = (interleaved if axis == 1 else planar)(program, inputs[0])
         y = program.new(shape, x.spec.interleaved)
-        program.add(kernels("channels").softmax(x.spec.size // shape[axis], shape[axis]), (x, y))
+        program.add(kernels("channels").softmax(x.spec.size // shape[axis], shape[axis]), x, y)
         return [y]
 
 
@@ -83,7 +83,7 @@ class Normalize(Step):
     def add_to(self, program: Program, *inputs: Buffer) -> Sequence[Buffer]:
         x, y = interleaved(program, inputs[0]), program.new(inputs[0].spec.shape)
         run = kernels("channels").normalise(x.spec.size // x.spec.channels, x.spec.channels, self.layer.p.eps)
-        program.add(run, (x, y), self._gains)
+        program.add(run, x, y, self._gains)
         return [y]
 
 

@@ -8,7 +8,7 @@ import math
 import torch
 
 from demitasse.backends.numba.elementary import fraction_exp
-from demitasse.backends.numba.launch import Launch, Run, Scratch, lane_count, remembered
+from demitasse.backends.numba.launch import Launch, Scratch, lane_count, remembered
 from demitasse.backends.numba.memory import Ptr, lanes, load, single, store, zeros
 from demitasse.backends.numba.vector import Vec, fma, fold_max, fold_sum, inline, keep_rolled, maximum, sqrt
 
@@ -51,11 +51,11 @@ def _softmax(first: int, last: int, x: Ptr, y: Ptr, length: int, together: int, 
 
 
 @remembered
-def softmax(rows: int, length: int) -> Run:
-    """Gives a function of the addresses of `x` and `y`."""
+def softmax(rows: int, length: int) -> Launch:
+    """It takes `x` and `y`."""
     together = max(_BLOCK // length, 1)
     arguments = torch.float32, torch.float32, length, together, Scratch(torch.float32, together * length + _LANES)
-    return Launch(_softmax, *arguments, items=rows, cost=4 * rows * (length + 4), lanes=_LANES).run_at
+    return Launch(_softmax, *arguments, items=rows, cost=4 * rows * (length + 4), lanes=_LANES)
 
 
 @inline
@@ -71,8 +71,6 @@ def _normalise(first: int, last: int, x: Ptr, y: Ptr, gains: Ptr, length: int, e
 
 
 @remembered
-def normalise(rows: int, length: int, eps: float) -> Run:
-    """Gives a function of the addresses of `x`, `y`, and a gain for each place in a row."""
-    return Launch(
-        _normalise, *[torch.float32] * 3, length, eps, items=rows, cost=2 * rows * length, lanes=_LANES
-    ).run_at
+def normalise(rows: int, length: int, eps: float) -> Launch:
+    """It takes `x`, `y`, and a gain for each place in a row."""
+    return Launch(_normalise, *[torch.float32] * 3, length, eps, items=rows, cost=2 * rows * length, lanes=_LANES)

@@ -21,7 +21,7 @@ from numba.extending import intrinsic, models, register_model
 from demitasse.backends.numba import host
 from demitasse.backends.numba.memory import PointerType, finish_stores
 
-_HEADER_SLOTS = 4
+HEADER_SLOTS = 4
 _I64 = ir.IntType(64)
 
 
@@ -81,7 +81,7 @@ def _reader(form: Form, lanes: int) -> Any:
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
         frame, worker = values
-        tensors, others = count(_HEADER_SLOTS), count(_HEADER_SLOTS + sum(map(_is_tensor, _leaves(form))))
+        tensors, others = count(HEADER_SLOTS), count(HEADER_SLOTS + sum(map(_is_tensor, _leaves(form))))
 
         def slot(index: int) -> ir.Value:
             return builder.load(builder.gep(frame, [_I64(index)]))
@@ -143,7 +143,7 @@ class Kernel:
         self.function = ctypes.c_void_p(self._compiled.address)
         others = struct.Struct("".join("d" if leaf is float else "q" for leaf in leaves if not _is_tensor(leaf)))
         self.pack_others = others.pack
-        self.pack_frame = struct.Struct(f"{_HEADER_SLOTS + sum(map(_is_tensor, leaves))}q{others.size}s").pack
+        self.pack_frame = struct.Struct(f"{HEADER_SLOTS + sum(map(_is_tensor, leaves))}q{others.size}s").pack
 
 
 kernel = functools.cache(Kernel)

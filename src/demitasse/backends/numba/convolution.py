@@ -115,11 +115,10 @@ def _launch_into(x: Spec, y: Spec, fused: Fused, source: range, target: range) -
     return _launch(x.shape[0], reading, writing._replace(channels=len(target), first=target.start), fused.padding)
 
 
-def forward_into(x: Spec, y: Spec, filters: Filters, source: range, target: range) -> Run:
-    """From some channels of `x` into some of `y`. It takes their addresses, and `filters` must outlive it."""
+def forward_into(x: Spec, y: Spec, filters: Filters, source: range, target: range) -> tuple[Launch, Tensor, Tensor]:
+    """From some channels of `x` into some of `y`. It takes `x` twice, the tensors that come with it, and `y` twice."""
     launch, m = _launch_into(x, y, filters.fused, source, target)
-    u, bias = map(Tensor.data_ptr, _packed(filters, m, False))
-    return lambda x, y: launch.run_at(x, x, u, bias, y, y)
+    return launch, *_packed(filters, m, False)
 
 
 def forward(x: Spec, y: Spec, fused: Fused, gated: bool) -> Run:

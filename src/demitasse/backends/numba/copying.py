@@ -1,11 +1,11 @@
-"""Copies of float32 that put the values in another order. Each gives a function of the addresses of `x` and `y`."""
+"""Copies of float32 that put the values in another order. Each launch takes `x` and `y`."""
 
 from typing import NamedTuple
 
 import torch
 
 from demitasse.backends.geometry import ceil_div
-from demitasse.backends.numba.launch import Launch, Run, lane_count, remembered
+from demitasse.backends.numba.launch import Launch, lane_count, remembered
 from demitasse.backends.numba.memory import Ptr, four_columns, lanes, single, store
 from demitasse.backends.numba.vector import inline, keep_rolled
 
@@ -48,11 +48,11 @@ def _copy_runs(first: int, last: int, x: Ptr, y: Ptr, counts: tuple[int, ...], s
 
 
 @remembered
-def runs(counts: tuple[int, int, int, int], source: tuple[int, ...], target: tuple[int, ...]) -> Run:
+def runs(counts: tuple[int, int, int, int], source: tuple[int, ...], target: tuple[int, ...]) -> Launch:
     """`counts` are those along the axes of the two grids, and then the length of a run."""
     arguments = torch.float32, torch.float32, counts, Grid(*source), Grid(*target)
     cost = counts[0] * counts[1] * counts[2] * (counts[3] + _LANES)
-    return Launch(_copy_runs, *arguments, items=counts[0], cost=cost, lanes=_LANES).run_at
+    return Launch(_copy_runs, *arguments, items=counts[0], cost=cost, lanes=_LANES)
 
 
 @inline
@@ -78,6 +78,6 @@ def _transpose(first: int, last: int, x: Ptr, y: Ptr, rows: int, columns: int) -
 
 
 @remembered
-def transposed(matrices: int, rows: int, columns: int) -> Run:
+def transposed(matrices: int, rows: int, columns: int) -> Launch:
     items, cost = matrices * ceil_div(rows, _TILE) * ceil_div(columns, _TILE), 2 * matrices * rows * columns
-    return Launch(_transpose, torch.float32, torch.float32, rows, columns, items=items, cost=cost, lanes=_LANES).run_at
+    return Launch(_transpose, torch.float32, torch.float32, rows, columns, items=items, cost=cost, lanes=_LANES)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from demitasse.backends.layout import Spec
-from demitasse.backends.numba.launch import Launch, Run, lane_count, remembered
+from demitasse.backends.numba.launch import Launch, lane_count, remembered
 from demitasse.backends.numba.memory import Ptr, lanes, load
 from demitasse.backends.numba.sliding import Axis, Ending, axes, finish
 from demitasse.backends.numba.vector import Vec, fma, inline, keep_rolled
@@ -56,8 +56,8 @@ def pack(weight: Tensor, groups: int) -> Tensor:
 
 
 @remembered
-def forward(x: Spec, y: Spec, window: Window, groups: int, packed: tuple[int, ...], how: Ending) -> Run:
+def forward(x: Spec, y: Spec, window: Window, groups: int, packed: tuple[int, ...], how: Ending) -> Launch:
     """Like `direct.forward`."""
     arguments = *[torch.float32] * 5, *axes(x, y, window), how
     lanes, cost = _LANES if x.channels % _LANES == 0 else _LANES // 2, y.shape[0] * y.positions * packed[0] // 2
-    return Launch(_convolve, *arguments, items=y.shape[0] * y.shape[2], cost=cost, lanes=lanes).run_at
+    return Launch(_convolve, *arguments, items=y.shape[0] * y.shape[2], cost=cost, lanes=lanes)

@@ -117,8 +117,7 @@ def _launch(images: int, priors: int, rules: Any) -> Launch:
 def forward(offsets: Tensor, scores: Tensor, priors: Tensor, rules: Any) -> NDArray[np.float32]:
     """All that are not suppressed. `rules` are those of the operation."""
     images, boxes = len(scores), priors.numel() // 8
-    rows = np.empty((images * rules.classes, min(rules.most, boxes), 7), np.float32)
-    counts = np.empty((len(rows), 1), np.int64)
-    addresses = *map(Tensor.data_ptr, (offsets, scores, priors)), rows.ctypes.data, counts.ctypes.data
-    _launch(images, boxes, rules).run_at(*addresses)
-    return rows[np.arange(rows.shape[1]) < counts]
+    shape = images * rules.classes, min(rules.most, boxes)
+    rows, counts = np.empty((*shape, 7), np.float32), np.empty((shape[0], 1), np.int64)
+    _launch(images, boxes, rules).run(offsets, scores, priors, torch.from_numpy(rows), torch.from_numpy(counts))
+    return rows[np.arange(shape[1]) < counts]

@@ -10,7 +10,7 @@ from torch import Tensor
 from demitasse.backends import pool
 from demitasse.backends.geometry import ceil_div
 from demitasse.backends.layout import Spec
-from demitasse.backends.numba.launch import Launch, Run, Scratch, lane_count, remembered, worker_count
+from demitasse.backends.numba.launch import Launch, Scratch, lane_count, remembered, worker_count
 from demitasse.backends.numba.matrix import ROWS, WEIGHT_ROWS, add_tile, share_out
 from demitasse.backends.numba.memory import Ptr, lanes, peek, poke, prefetch
 from demitasse.backends.numba.sliding import Axis, Ending, axes, finish
@@ -97,8 +97,8 @@ def pack(weight: Tensor, groups: int) -> Tensor:
 
 
 @remembered
-def forward(x: Spec, y: Spec, window: Window, groups: int, packed: tuple[int, ...], how: Ending) -> Run:
-    """Gives a function of the addresses of `x`, the residual, `y`, the weights, of shape `packed`, and the terms."""
+def forward(x: Spec, y: Spec, window: Window, groups: int, packed: tuple[int, ...], how: Ending) -> Launch:
+    """It takes `x`, the residual, `y`, the weights, of shape `packed`, and the terms."""
     pixels, inputs, weights = y.shape[0] * y.positions, x.channels // groups, math.prod(packed)
     bands, cost = ceil_div(pixels, ROWS), (pixels + WEIGHT_ROWS) * weights // 16 + pixels * how.channels
     # Weights that do not stay in the cache beside a block are read again for each, so the blocks grow.
@@ -108,4 +108,4 @@ def forward(x: Spec, y: Spec, window: Window, groups: int, packed: tuple[int, ..
     runs = (1, window.kernel[1] * inputs) if groups == window.dilation[1] == 1 else (window.kernel[1], inputs)
     corners = Scratch(torch.int64, (ceil_div(bands, blocks) + 1) * ROWS)
     job = Job(*axes(x, y, window), x.channels, groups, pixels, blocks, shares, *runs, corners)
-    return Launch(_convolve, *[torch.float32] * 5, job, how, items=blocks * shares, cost=cost, lanes=packed[-1]).run_at
+    return Launch(_convolve, *[torch.float32] * 5, job, how, items=blocks * shares, cost=cost, lanes=packed[-1])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from demitasse.backends.geometry import ceil_div
-from demitasse.backends.numba.launch import Launch, Run, Scratch, lane_count, remembered
+from demitasse.backends.numba.launch import Launch, Scratch, lane_count, remembered
 from demitasse.backends.numba.matrix import dots
 from demitasse.backends.numba.memory import Ptr, lanes, load, quad, store
 from demitasse.backends.numba.sliding import Ending, activated
@@ -67,11 +67,9 @@ def _multiply(first: int, last: int, x: Ptr, y: Ptr, w: Ptr, bias: Ptr, slopes: 
 
 
 @remembered
-def forward(rows: int, depth: int, how: Ending) -> Run:
-    """Gives a function of the addresses of `x`, `y`, the weights, the bias and the activation's slopes."""
+def forward(rows: int, depth: int, how: Ending) -> Launch:
+    """It takes `x`, `y`, the weights, the bias and the activation's slopes."""
     strips, part = ceil_div(how.channels, _OUTPUTS), _PART if rows > 3 else 32 * _PART
     job = Job(rows, depth, part, strips, Scratch(torch.float32, _ROWS * _OUTPUTS))
     items, cost = ceil_div(rows, _ROWS) * strips, ceil_div(rows, 3) * depth * how.channels // 3
-    return Launch(
-        _multiply, *[torch.float32] * 5, job, how, items=items, cost=cost, lanes=lane_count(torch.float32, 1)
-    ).run_at
+    return Launch(_multiply, *[torch.float32] * 5, job, how, items=items, cost=cost, lanes=lane_count(torch.float32, 1))

@@ -8,7 +8,7 @@ import ctypes
 import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,20 +21,21 @@ from demitasse.backends.layout import Spec, working_type
 from demitasse.backends.numba import host
 from demitasse.backends.numba.compiler import BOUND, SCRATCH, STREAMED, TENSOR, Form, Static, kernel
 
+FAILURE = "PyTorch's thread pool could not run a kernel"
 _GRAIN = 12_000  # Values of the cheapest kind that are worth waking another thread for.
 _STREAMED_BYTES = 24 << 20
 
 _library = next((Path(torch.__file__).parent / "lib").glob("*torch_cpu.[sd][oyl]*"))
-_parallel_for = ctypes.CDLL(str(_library)).torch_parallel_for  # Part of PyTorch's stable C interface.
+parallel_for = ctypes.CDLL(str(_library)).torch_parallel_for  # Part of PyTorch's stable C interface.
 _ZERO, _ONE = ctypes.c_int64(0), ctypes.c_int64(1)
 _data_ptr = Tensor.data_ptr
-_is_forked = False
+is_forked = False
 
 
 def _stay_on_one_thread() -> None:
     # OpenMP's threads do not exist in a forked child, which would wait for them forever.
-    global _is_forked
-    _is_forked = True
+    global is_forked
+    is_forked = True
 
 
 if hasattr(os, "register_at_fork"):
@@ -85,7 +86,8 @@ class Launch:
         self._arrays: list[object] = []  # Keeps them alive.
         values: list[float] = []
         compiled = kernel(body, self._bind(arguments, values), lanes)
-        self._function, self._pack, self._tail = compiled.function, compiled.pack_frame, compiled.pack_others(*values)
+        self.function, self._pack, self._tail = compiled.function, compiled.pack_frame, compiled.pack_others(*values)
+        self.scratch_bytes = self._scratch * self._workers
 
     def _bind(self, arguments: tuple[Any, ...], values: list[float]) -> Form:
         """Gives their form, and adds what goes into the frame to `values`."""
@@ -111,14 +113,14 @@ class Launch:
                 form.append((STREAMED, argument.dtype) if kind is _Streamed else self._bind(argument, values))
         return tuple(form)
 
-    def run(self, *tensors: Tensor) -> None:
-        self.run_at(*map(_data_ptr, tensors))
+    def frame(self, scratch: int, addresses: Iterable[int]) -> bytes:
+        return self._pack(self._workers, self._items, scratch, self._scratch, *addresses, self._tail)
 
-    def run_at(self, *addresses: int) -> None:
-        _alive, address = _workspace.at_least(self._scratch * self._workers) if self._scratch else (None, 0)
-        frame = self._pack(self._workers, self._items, address, self._scratch, *addresses, self._tail)
-        if _parallel_for(_ZERO, self._end, self._end if _is_forked else _ONE, self._function, frame):
-            raise RuntimeError("PyTorch's thread pool could not run a kernel")
+    def run(self, *tensors: Tensor) -> None:
+        _alive, scratch = _workspace.at_least(self.scratch_bytes) if self._scratch else (None, 0)
+        frame = self.frame(scratch, map(_data_ptr, tensors))
+        if parallel_for(_ZERO, self._end, self._end if is_forked else _ONE, self.function, frame):
+            raise RuntimeError(FAILURE)
 
 
 Run = Callable[..., None]

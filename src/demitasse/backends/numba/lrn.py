@@ -171,6 +171,5 @@ def backward(x: Spec, y: Spec, before: int, after: int, a: float, beta: float, k
 
 
 @remembered
-def forward_at(x: Spec, arguments: tuple[int, int, float, float, float, bool]) -> Run:
-    """Gives a function of the addresses of `x` and `y`."""
-    return _plan(x, *arguments, backward=False).run_at
+def forward_launch(x: Spec, arguments: tuple[int, int, float, float, float, bool]) -> Launch:
+    return _plan(x, *arguments, backward=False)

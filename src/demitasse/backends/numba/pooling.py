@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from demitasse.backends.layout import Spec
-from demitasse.backends.numba.launch import Launch, Run, lane_count, remembered
+from demitasse.backends.numba.launch import Launch, lane_count, remembered
 from demitasse.backends.numba.memory import Ptr, lanes, load, store, zeros
 from demitasse.backends.numba.sliding import Axis, axes
 from demitasse.backends.numba.vector import inline, keep_rolled, maximum, where
@@ -41,8 +41,8 @@ def _pool(first: int, last: int, x: Ptr, y: Ptr, rows: Axis, columns: Axis, chan
 
 
 @remembered
-def forward(x: Spec, y: Spec, window: Window, averages: bool) -> Run:
-    """Gives a function of the addresses of `x` and `y`."""
+def forward(x: Spec, y: Spec, window: Window, averages: bool) -> Launch:
+    """It takes `x` and `y`."""
     arguments = torch.float32, torch.float32, *axes(x, y, window), x.channels, int(averages)
     cost, lanes = y.size * window.kernel[0] * window.kernel[1] // 2, lane_count(torch.float32, 2)
-    return Launch(_pool, *arguments, items=y.shape[0] * y.shape[2], cost=cost, lanes=lanes).run_at
+    return Launch(_pool, *arguments, items=y.shape[0] * y.shape[2], cost=cost, lanes=lanes)

@@ -6,7 +6,7 @@ A planar one has at most four channels, and is not cut.
 import torch
 
 from demitasse.backends.layout import Spec
-from demitasse.backends.numba.launch import Launch, Run, lane_count, remembered
+from demitasse.backends.numba.launch import Launch, lane_count, remembered
 from demitasse.backends.numba.memory import Ptr, four_columns, lanes, load, peek, poke, quad, store, zeros
 from demitasse.backends.numba.vector import inline
 
@@ -36,8 +36,8 @@ def _copy(
 
 
 @remembered
-def forward(x: Spec, y: Spec, top: int, left: int) -> Run:
-    """Gives a function of the addresses of `x` and `y`."""
+def forward(x: Spec, y: Spec, top: int, left: int) -> Launch:
+    """It takes `x` and `y`."""
     arguments = torch.float32, torch.float32, x.channels, int(not x.interleaved), x.shape[2:], y.shape[2:], (top, left)
     lanes = lane_count(torch.float32, 1)
-    return Launch(_copy, *arguments, items=y.shape[0] * y.shape[2], cost=y.size, lanes=lanes).run_at
+    return Launch(_copy, *arguments, items=y.shape[0] * y.shape[2], cost=y.size, lanes=lanes)

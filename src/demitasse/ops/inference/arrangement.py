@@ -22,7 +22,7 @@ def _in_layout(program: Program, x: Buffer, interleaved: bool) -> Buffer:
     if (y := program.copies.get(x)) is None:
         y = program.copies[x] = program.new(shape, interleaved)
         sides = (spec.channels, spec.positions) if interleaved else (spec.positions, spec.channels)
-        program.add(kernels("copying").transposed(shape[0], *sides), (x, y))
+        program.add(kernels("copying").transposed(shape[0], *sides), x, y)
     return y
 
 
@@ -51,7 +51,7 @@ def framed(program: Program, x: Buffer, pad: Sequence[int], sides: Sequence[int]
         return x
     if (y := program.copies.get(key := (x, shape, *pad))) is None:
         y = program.copies[key] = program.new(shape)
-        program.add(kernels("staging").forward(x.spec, y.spec, *pad), (x, y))
+        program.add(kernels("staging").forward(x.spec, y.spec, *pad), x, y)
     return y
 
 
@@ -62,12 +62,12 @@ def copy_channels(
     x, pitch = interleaved(program, x), x.spec.channels
     counts = (x.spec.size // pitch, 1, 1, count) if groups == 1 else (x.spec.size // pitch, groups, count // groups, 1)
     grids = (source, pitch, count // groups, 1), (target, y.spec.channels, 1, groups)
-    program.add(kernels("copying").runs(counts, *grids), (x, y))
+    program.add(kernels("copying").runs(counts, *grids), x, y)
 
 
 def copied(program: Program, x: Buffer) -> Buffer:
     y = program.new(x.spec.shape, x.spec.interleaved)
-    program.add(kernels("copying").runs((1, 1, 1, x.spec.size), (0, 0, 0, 0), (0, 0, 0, 0)), (x, y))
+    program.add(kernels("copying").runs((1, 1, 1, x.spec.size), (0, 0, 0, 0), (0, 0, 0, 0)), x, y)
     return y
 
 
@@ -76,5 +76,5 @@ def unfolded(program: Program, x: Buffer, down: int, across: int) -> Buffer:
     batch, pitch, height, width = x.spec.shape
     y, run = program.new((batch, pitch // (down * across), height * down, width * across)), pitch // down
     grids = (0, width * pitch, run, pitch), (0, width * pitch, width * run, run)
-    program.add(kernels("copying").runs((batch * height, down, width, run), *grids), (x, y))
+    program.add(kernels("copying").runs((batch * height, down, width, run), *grids), x, y)
     return y

@@ -84,7 +84,8 @@ class Convolution:
         inputs, outputs = self._inputs, self._outputs // self.groups
         for n, filters in enumerate(self.filters):
             channels = range(n * inputs, (n + 1) * inputs), range(first + n * outputs, first + (n + 1) * outputs)
-            program.add(kernels("convolution").forward_into(x.spec, y.spec, filters, *channels), (x, y))
+            launch, weights, bias = kernels("convolution").forward_into(x.spec, y.spec, filters, *channels)
+            program.add(launch, x, x, weights, bias, y, y)
 
     def _padded(self, program: Program, x: Buffer, y: Buffer) -> Buffer:
         if self._is_depthwise or (self._extent == (1, 1) and self.window.pad == (0, 0)):
@@ -100,7 +101,7 @@ class Convolution:
         (plan, packed, weights, terms), x = self._packed, self._padded(program, x, y)
         how = kernels("sliding").ending(y.spec.channels, self._outputs, first, bool(residual), self.activation)
         buffers = x, interleaved(program, residual) if residual else x, y
-        program.add(plan(x.spec, y.spec, self.window, self.groups, packed, how), buffers, weights, terms)
+        program.add(plan(x.spec, y.spec, self.window, self.groups, packed, how), *buffers, weights, terms)
 
 
 def _phases(weight: Tensor, axis: int, stride: int, pad: int) -> tuple[Tensor, int]:
