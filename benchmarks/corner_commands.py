@@ -27,10 +27,10 @@ def _page(folder):
     """The second picture of each."""
     with serving(folder) as address, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(address)
-        page.locator(".gallery-item, .tr-body").first.click()
-        page.locator("#photograph img").wait_for()
         for size in (64, 224):
+            page.goto(address)
+            page.locator(".gallery-item, .tr-body").first.click()
+            page.locator("#photograph img").wait_for()
             page.get_by_label("number input for Size").fill(str(size))
             start = time.perf_counter()
             paint_and_download(page, "Done.")

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -69,6 +70,30 @@ def _net_beside_opencv(title, paths, x):
     return _beside_opencv(title, ours, theirs)
 
 
+def _saved(folder, layers, inputs):
+    paths, prototxt = (
+        [str(folder / name) for name in ("own.prototxt", "own.caffemodel")],
+        text(*layers, shapes=[x.shape for x in inputs]),
+    )
+    Path(paths[0]).write_bytes(prototxt.replace(b"'", b'"'))
+    dt.load(prototxt).save(paths[1])
+    return paths
+
+
+def _made_up_nets(folder):
+    generator = np.random.default_rng(0)
+    x = generator.random((1, 16, 61, 81), np.float32)
+    for title, layers in BETWEEN.items():
+        paths = _saved(folder, [_convolution("x > a", 48, 1), *layers, _convolution("b > y", 16, 1)], [x])
+        yield _net_beside_opencv(f"{title} between convolutions", paths, x)
+    x, corners = generator.random((1, 512, 38, 50), np.float32), generator.integers(0, 400, (300, 2))
+    regions = np.c_[np.zeros(300), corners, corners + generator.integers(30, 200, (300, 2))].astype(np.float32)
+    layer = "ROIPooling x y > a | roi_pooling_param { pooled_h: 7 pooled_w: 7 spatial_scale: 0.0625 }"
+    nets = [library.readNetFromCaffe(*_saved(folder, [layer], [x, regions])) for library in (dnn, cv2.dnn)]
+    calls = (lambda net=net: (net.setInput(x, "x"), net.setInput(regions, "y"), net.forward()) for net in nets)
+    yield _beside_opencv("ROIPooling of 300 regions", *calls)
+
+
 def _at_new_sizes(name, shapes):
     def call(library):
         net, ones = library.readNetFromCaffe(*files(name)), np.ones(max(map(np.prod, shapes)), np.float32)
@@ -90,15 +115,7 @@ def against_opencv(folder):
         with threads(count):
             cv2.setNumThreads(count)
             yield _net_beside_opencv(f"{name} {'×'.join(map(str, x.shape))}" + ", one thread" * (count == 1), paths, x)
-    x = np.random.default_rng(0).random((1, 16, 61, 81), np.float32)
-    for title, layers in BETWEEN.items():
-        prototxt = text(_convolution("x > a", 48, 1), *layers, _convolution("b > y", 16, 1), shapes=[x.shape])
-        dt.load(prototxt).save(folder / "between.caffemodel")
-        lines = prototxt.replace(b"'", b'"').replace(b"dim: [1, 16, 61, 81]", b"dim: 1 dim: 16 dim: 61 dim: 81")
-        (folder / "between.prototxt").write_bytes(lines)
-        yield _net_beside_opencv(
-            f"{title} between convolutions", [str(folder / f"between.{e}") for e in ("prototxt", "caffemodel")], x
-        )
+    yield from _made_up_nets(folder)
     generator = random.Random(0)
     for name, sizes, shape in (
         ("mtcnn_det1", "12 to 300 px", lambda: (1, 3, generator.randint(12, 300), generator.randint(12, 300))),

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 from demitasse import dnn
-from demitasse.net.module import load
+from demitasse.net.loading import load
 from tests.caffe_files import files
 
 READERS = {"dt.load": load, "dnn": dnn.readNetFromCaffe, "OpenCV": cv2.dnn.readNetFromCaffe}

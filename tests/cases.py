@@ -101,6 +101,7 @@ TESTED = [
     case("data_normalize", 1, 2, 25013, steps=["range"]),
     case("data_normalize", 2, 4, 33, steps=["log", "range"], input_range=(-1, 1), ignore_channels=[-1]),
     case("data_normalize", 3, 3, 5, 15, steps=["additive"], ignore_channels=[1]),
+    case("data_normalize", 9, 2, 5, steps=["additive"], ignore_channels=[0]),
     case("data_normalize", 2, 21, 37, steps=["additive"]),
     case("data_normalize", 1, 3, 33001, steps=["stdev", "additive"]),
     case("data_normalize", 2, 6, 2100, steps=["returns"], ignore_channels=[2]),

@@ -244,6 +244,20 @@ def test_pooling_keeps_nan_and_caffes_empty_windows():
         assert steps(net, x) == ["Pool"] and check(net, x)["a"][0, 3, 2, 2].isnan()
 
 
+def test_the_maximum_of_both_infinities_is_the_larger():
+    net = dt.load(text("Pooling x > a | pooling_param { kernel_size: 2 }", shapes=[(1, 1, 2, 2)]))
+    assert net(torch.tensor([[[[-torch.inf, 0], [torch.inf, 1]]]]))["a"].item() == torch.inf
+
+
+def test_the_kernel_for_regions_agrees_with_their_formula():
+    generator = torch.Generator().manual_seed(0)
+    x, corners = torch.randn(2, 21, 13, 17, generator=generator), torch.randint(-40, 120, (50, 4), generator=generator)
+    regions = torch.cat([torch.arange(50)[:, None] % 2, corners], 1)
+    layer = "ROIPooling x y > a | roi_pooling_param { pooled_h: 3 pooled_w: 7 spatial_scale: 0.2 }"
+    net = dt.load(text(layer, shapes=[x.shape, regions.shape]))
+    assert torch.equal(net(x, regions)["a"], plainly(net, x, regions)["a"])
+
+
 def test_the_number_of_threads_changes_no_bit(net, threads):
     results = []
     for count in (1, 2, 5):

@@ -15,7 +15,7 @@ _HOMES = {
     "empty_cache": "backends.pool",
     "gram": "ops.gram",
     "install": "standins",
-    "load": "net.module",
+    "load": "net.loading",
     "lrn": "ops.lrn",
     "mvn": "ops.mvn",
     "register_layer": "net.layers.base",
@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from demitasse.backends import use_backend
     from demitasse.backends.pool import empty_cache
     from demitasse.net.layers.base import Layer, register_layer
-    from demitasse.net.module import load
+    from demitasse.net.loading import load
     from demitasse.nn import accelerate
     from demitasse.ops.data_normalize import data_normalize
     from demitasse.ops.gram import gram

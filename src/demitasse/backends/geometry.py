@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from demitasse.backends.layout import Spec
 
+INT32_SIZE = 1 << 29  # Smaller tensors take 32-bit offsets, with room for those of masked neighbours.
+
 
 class Matrices(NamedTuple):
     """Gram's `(M, N, K)`."""

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from demitasse.backends.pool import CPU
 from demitasse.net import limits
 from demitasse.net.limits import Shape
 from demitasse.net.weights import Array
@@ -27,13 +28,14 @@ class Slot:
     def is_zero(self) -> bool:
         return self.array is None and self.pending is None and not self._first
 
-    def tensor(self, shape: Shape) -> Tensor:
+    def tensor(self, shape: Shape, device: torch.device | None = None) -> Tensor:
         """The values, in memory that the program cannot write to."""
         if self.array is not None:
-            return torch.from_numpy(self.array).clone()
+            return torch.as_tensor(self.array.copy(), device=device or CPU)
         if isinstance(self.pending, tuple):
             self.pending = self.pending[0](self.pending[1])
-        return torch.full(shape, self._first, dtype=torch.float32) if self.pending is None else self.pending
+        x = torch.full(shape, self._first, dtype=torch.float32) if self.pending is None else self.pending
+        return x.to(device)
 
     def exposed(self, shape: Shape) -> Array:
         if self.array is None:
@@ -47,7 +49,9 @@ class Slot:
             self.pending = x
         elif x is None:
             self.array.fill(0)
-        else:
+        elif x.is_contiguous():
+            self.array[...] = x.numpy(force=True)
+        else:  # PyTorch is the quicker to change a layout.
             torch.from_numpy(self.array).copy_(x.detach())
 
     def reshape(self, old: Shape, new: Shape) -> None:

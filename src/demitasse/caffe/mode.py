@@ -5,6 +5,8 @@ import warnings
 
 import torch
 
+from demitasse.backends.pool import CPU
+
 
 class _Mode(threading.local):
     uses_gpu = False
@@ -31,4 +33,4 @@ def set_device(index: int) -> None:
 
 
 def device() -> torch.device:
-    return torch.device("cuda", _mode.index) if _mode.uses_gpu else torch.device("cpu")
+    return torch.device("cuda", _mode.index) if _mode.uses_gpu else CPU

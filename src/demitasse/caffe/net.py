@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
+from demitasse.backends.pool import CPU
 from demitasse.caffe import mode
 from demitasse.caffe.blob import Blob, Weight
 from demitasse.caffe.passes import Pass
-from demitasse.net import definition, module, parameters, sources
+from demitasse.net import definition, loading, parameters, sources
 from demitasse.net import weights as weight_files
 from demitasse.net.graph import Node
 from demitasse.net.layers.inputs import Input
@@ -58,7 +58,7 @@ class Net:
         self._passes: list[Pass | None] = [None] * len(graph.nodes)
         self._ranges: dict[tuple[int, int], _Range] = {}
         self._varying = self._blobs(graph.varying_values())
-        self._keeps_all, self._device = False, torch.device("cpu")
+        self._keeps_all, self._device = False, CPU
         self._module.executor.is_sealed = not any(node.layer.training for node in graph.nodes if not node.is_automatic)
         for name, shape in self._module.inputs.items():
             self.blobs[name].reshape(*(0,) if shape is None else shape)
@@ -76,7 +76,7 @@ class Net:
         if phase not in (0, 1):
             raise ValueError(f"phase must be caffe.TRAIN or caffe.TEST, got {phase!r}")
         net = definition.read(prototxt, "test" if phase else "train", stages or (), level)
-        self._module, complaint = module.build(net, weights)
+        self._module, complaint = loading.build(net, weights)
         if net.forces_backward:
             self._module.requires_grad_()
         if complaint:
@@ -118,15 +118,13 @@ class Net:
             origins = {value: node.inputs[0] for node in self._nodes if node.is_automatic for value in node.outputs}
             reads = zip(entering, self._blobs(origins.get(value, value) for value in entering), strict=True)
             last = dict(zip(self._blobs(made), made, strict=True))
-            writes, is_repeatable = (
-                [(value, blob) for blob, value in last.items()],
-                all(n.layer.is_repeatable() for n in nodes),
-            )
+            writes = [(value, blob) for blob, value in last.items()]
+            is_repeatable = all(node.layer.is_repeatable() for node in nodes)
             self._ranges[start, end] = _Range(list(reads), writes, tuple(made), is_repeatable)
         return self._ranges[start, end]
 
     def _move(self) -> None:
-        if (device := mode.device()) != self._device or device.type != "cpu":
+        if (device := mode.device()) != CPU or self._device != CPU:
             for weight in self._weights.values():  # In place, where Module.to would replace the buffers.
                 weight.tensor.data = weight.tensor.data.to(device)
                 weight.upload()
@@ -136,7 +134,7 @@ class Net:
     def _forward(self, start: int, end: int, wanted: Sequence[str] = ()) -> None:
         self._move()
         reads, writes, made, is_repeatable = self._range(start, end)
-        given = {value: blob.values.tensor(blob.shape).to(self._device) for value, blob in reads}
+        given = {value: blob.values.tensor(blob.shape, self._device) for value, blob in reads}
         eager = {*map(self.blobs.__getitem__, wanted), *self._varying}
         done = Pass(self._module.executor, given, made)
         shapes = self._module.executor.checked_shapes(given, made)
@@ -156,10 +154,10 @@ class Net:
     def _fill(self, arrays: Mapping[str, ArrayLike], names: Sequence[str], side: str) -> None:
         if arrays and set(arrays) != set(names):
             raise ValueError(f"the arguments {sorted(arrays)} do not match the net's {side}, {list(names)}")
-        for name, array in arrays.items():
-            blob = self.blobs[name]
-            if side == "inputs" and (np.ndim(array) == len(blob.shape) or not blob.count):
-                blob.reshape(*np.shape(array))
+        for name, given in arrays.items():
+            blob, array = self.blobs[name], np.asarray(given)
+            if side == "inputs" and array.shape != blob.shape and (array.ndim == len(blob.shape) or not blob.count):
+                blob.reshape(*array.shape)
             (blob.data if side == "inputs" else blob.diff)[...] = array
 
     def forward(
@@ -227,7 +225,7 @@ class Net:
             weight.download()
         loaded = {id(x) for layer, _ in pairs for x in parameters.own_tensors(layer)}
         if lacking := [name for name, blobs in self.params.items() if any(id(b.tensor) not in loaded for b in blobs)]:
-            warnings.warn(f"{module.missing_weights(lacking, source)}, so the present values stay", stacklevel=2)
+            warnings.warn(f"{loading.missing_weights(lacking, source)}, so the present values stay", stacklevel=2)
 
     load_hdf5 = copy_from
 

@@ -41,7 +41,7 @@ class _Recorded(torch.autograd.Function):
         bottom, top = ctx.blobs = adapter.reshaped([tuple(x.shape) for x in bottoms], bottoms)
         ctx.layer, ctx.device = adapter.layer, adapter.get_buffer("like").device
         adapter.layer.forward(bottom, top)
-        return tuple(blob.values.tensor(blob.shape).to(ctx.device) for blob in top)
+        return tuple(blob.values.tensor(blob.shape, ctx.device) for blob in top)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -49,7 +49,7 @@ class _Recorded(torch.autograd.Function):
         for blob, gradient in zip([*bottom, *top], [*[None] * len(bottom), *gradients], strict=True):
             blob.gradient.put(gradient)
         ctx.layer.backward(top, list(ctx.needs_input_grad[1:]), bottom)
-        return None, *(blob.gradient.tensor(blob.shape).to(ctx.device) for blob in bottom)
+        return None, *(blob.gradient.tensor(blob.shape, ctx.device) for blob in bottom)
 
 
 class _Adapter(base.Layer):

@@ -1,5 +1,7 @@
 """The `demitasse` command. Each command imports PyTorch inside its body, so that help comes at once."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -33,6 +35,10 @@ def _complain(message: str, status: int) -> int:
 
 
 def main() -> None:
+    # Importing PyTorch and Numba makes a million objects that stay, which the collector would go through again and
+    # again, and once more at the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         status = app(prog_name="demitasse", standalone_mode=False)
     except typer.TyperException as error:

@@ -22,10 +22,8 @@ def inspect(
     rows, work = [("layer", "type", "top", "parameters", "FLOPs")], 0
     for node in (node for node in net.graph.nodes if not node.is_automatic):
         layer, tops = node.layer, [found[value] for value in node.outputs]
-        flops, size = (
-            layer.flops([found[value] for value in node.inputs], tops),
-            sum(x.numel() for x in layer.tensors()),
-        )
+        flops = layer.flops([found[value] for value in node.inputs], tops)
+        size = sum(x.numel() for x in layer.tensors())
         counts = [f"{number:,}" if number else "" for number in (size, flops)]
         rows.append((layer.layer_name, layer.layer_type, ", ".join(map(show, tops)), counts[0], counts[1]))
         work += flops

@@ -19,9 +19,9 @@ Shapes = Annotated[
 
 
 def load(prototxt: Path, weights: Path | None, phase: str = "test", needs_weights: bool = False) -> "Net":
-    from demitasse.net import definition, module
+    from demitasse.net import definition, loading
 
-    net, complaint = module.build(definition.read(prototxt, phase), weights)
+    net, complaint = loading.build(definition.read(prototxt, phase), weights)
     if complaint:
         raise ValueError(complaint)
     if needs_weights and weights is None and any(net.layers[name].declared for name in net.layers):

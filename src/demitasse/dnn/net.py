@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from demitasse.dnn import layers
-from demitasse.net import definition, module, sources, weights
+from demitasse.net import definition, loading, module, sources, weights
 from demitasse.net.blocks import Block
 from demitasse.net.definition import Entry
 from demitasse.net.graph import Node
@@ -83,9 +83,9 @@ class Net:
         stored = [Stored(layer.entry.message.name, layer.arrays) for layer in self._layers if layer.arrays]
         custom = {layer.entry.message.name: layer.arrays for layer in self._layers if layers.is_custom(layer.entry)}
         own = [entry for entry in stored if entry.name not in custom]
-        net = module.assemble(self._definition, own, self._source, layers.kinds(custom))
+        net = loading.assemble(self._definition, own, self._source, layers.kinds(custom))
         if lacking := net.lacking_weights():
-            raise ValueError(f"{module.missing_weights(lacking, self._source)}: assign them with getLayer(name).blobs")
+            raise ValueError(f"{loading.missing_weights(lacking, self._source)}: assign them with getLayer(name).blobs")
         nodes = [node for node in net.graph.nodes if not node.is_automatic]
         nodes = [node for node, entry in zip(nodes, self._definition.entries, strict=True) if not _is_input(entry)]
         net.executor.is_sealed = not any(node.layer.training for node in nodes)

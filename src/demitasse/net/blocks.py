@@ -140,10 +140,8 @@ def gather(nodes: Sequence[Node], keep: Collection[int], planar: bool) -> list[N
                 waiting.update(node.outputs)
         if steps:
             used = {value for node in later for value in node.inputs}
-            inputs, outputs = (
-                tuple({value for node in steps for value in node.inputs} - made),
-                tuple(made & {*keep, *used}),
-            )
+            inputs = tuple({value for node in steps for value in node.inputs} - made)
+            outputs = tuple(made & {*keep, *used})
             done.append(Node(Block(steps, inputs, outputs, {*keep} - used if planar else ()), inputs, outputs))
         nodes = later
     return done

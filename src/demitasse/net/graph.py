@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from demitasse.net import layers as _families  # noqa: F401  Registers the built-in types.
 from demitasse.net.definition import Entry
-from demitasse.net.layers.base import BUILT_IN, REGISTERED, Blame, Layer, require, type_key
+from demitasse.net.layers.base import BUILT_IN, REGISTERED, Layer, type_key
+from demitasse.net.layers.checks import Blame, require
 from demitasse.net.layers.inputs import HDF5Output
 from demitasse.net.layers.shaping import Split
 from demitasse.net.schema import MESSAGES

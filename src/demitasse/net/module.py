@@ -1,8 +1,7 @@
 """A Caffe net as a PyTorch module."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,18 +9,17 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from demitasse.net import compiled, definition, limits, parameters, sources, weights
+from demitasse.net import compiled, parameters, weights
 from demitasse.net.definition import Definition
 from demitasse.net.executor import Executor
 from demitasse.net.graph import Graph, Kinds, make_layers
 from demitasse.net.layers.inputs import Input
 from demitasse.net.limits import Shape
-from demitasse.net.sources import Source
 from demitasse.net.weights import Stored
 from demitasse.ops import _arguments as check
 
 
-def _listed(names: Sequence[str], most: int = 8) -> str:
+def listed(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(map(repr, names[:most])) + f" and {len(names) - most} more" * (len(names) > most)
 
 
@@ -87,7 +85,7 @@ class Net(torch.nn.Module):
         given = dict(zip(self.inputs, inputs, strict=False))
         if len(given) < len(inputs) or not named.keys() <= self.inputs.keys() - given.keys():
             got = ", ".join([f"{len(inputs)} by position"] * bool(inputs) + list(map(repr, named)))
-            raise TypeError(f"the net's inputs are {_listed(list(self.inputs)) or 'none'}, but it got {got}")
+            raise TypeError(f"the net's inputs are {listed(list(self.inputs)) or 'none'}, but it got {got}")
         return given | dict(named)
 
     def as_input(self, name: str, x: Any) -> Tensor:
@@ -98,7 +96,7 @@ class Net(torch.nn.Module):
         """`outputs` names any blobs to give in place of the net's outputs. Only the layers that they need are run."""
         names = self.outputs if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
         if unknown := [name for name in names if name not in self.graph.blobs]:
-            raise ValueError(f"the net has no blob {_listed(unknown)}; its `blobs` lists those that it has")
+            raise ValueError(f"the net has no blob {listed(unknown)}; its `blobs` lists those that it has")
         given = {self.input_values[name]: self.as_input(name, x) for name, x in self._by_name(inputs, named).items()}
         keep = [self.graph.blobs[name] for name in names]
         if torch.compiler.is_compiling():
@@ -116,62 +114,3 @@ class Net(torch.nn.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights as a `.caffemodel`."""
         weights.write(Path(path), parameters.stored([node.layer for node in self.graph.nodes if not node.is_automatic]))
-
-
-def missing_weights(names: Sequence[str], source: str) -> str:
-    return f"{source} has no weights for the layer{'s' * (len(names) > 1)} {_listed(names)}"
-
-
-@contextmanager
-def _reading(net: Definition) -> Iterator[None]:
-    try:
-        with torch.inference_mode(False), torch.device("cpu"):
-            yield
-    except ValueError as error:
-        raise ValueError(f"{net.source}: {error}") from error.__cause__
-
-
-def assemble(net: Definition, stored: Sequence[Stored], source: str, kinds: Kinds | None = None) -> Net:
-    """The net, with nothing filled or checked against the inputs' shapes yet."""
-    with _reading(net):
-        return Net(net, stored, source, kinds or {})
-
-
-def unfilled(net: Definition, caffemodel: Source | None) -> Net:
-    source = "" if caffemodel is None else sources.describe(caffemodel, "weights")
-    return assemble(net, [] if caffemodel is None else weights.read(caffemodel), source)
-
-
-def build(net: Definition, caffemodel: Source | None) -> tuple[Net, str]:
-    """The net, with its weights filled if the prototxt has the inputs' shapes; and a complaint of missing ones."""
-    module, source = unfilled(net, caffemodel), "" if caffemodel is None else sources.describe(caffemodel, "weights")
-    lacking = module.lacking_weights() if source else []
-    with _reading(net):
-        for name, shape in module.inputs.items():
-            limits.check_blob(f"the input {name!r}", shape or ())
-        if None not in module.inputs.values():
-            module.shapes()
-    return module, missing_weights(lacking, source) if lacking else ""
-
-
-def load(
-    prototxt: Source,
-    caffemodel: Source | None = None,
-    phase: str = "test",
-    stages: Sequence[str] = (),
-    level: int = 0,
-    strict: bool = True,
-) -> Net:
-    """A Caffe model as a `torch.nn.Module`. The files are paths, or their contents as bytes.
-
-    `phase`, `stages` and `level` choose among the layers, and `phase` sets the module's mode. Without `caffemodel` the
-    weights come from the fillers; with it, a layer that it lacks is an error unless `strict=False`.
-
-    >>> net = dt.load(b'input: "x" layer { name: "twice" type: "Power" bottom: "x" top: "y" power_param { scale: 2 } }')
-    >>> net(torch.tensor([1.0, 2.0]))
-    {'y': tensor([2., 4.])}
-    """
-    net, complaint = build(definition.read(prototxt, phase, stages, check.integer("level", level)), caffemodel)
-    if complaint and strict:
-        raise ValueError(f"{complaint}; strict=False keeps the fillers' values there")
-    return net

@@ -13,7 +13,8 @@ from torch.nn.parameter import is_lazy
 
 from demitasse.net import fillers, limits
 from demitasse.net.definition import Entry
-from demitasse.net.layers.base import Blob, Layer, count, require
+from demitasse.net.layers.base import Blob, Layer
+from demitasse.net.layers.checks import count, require
 from demitasse.net.limits import Shape, show
 from demitasse.net.weights import Stored
 

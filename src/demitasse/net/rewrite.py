@@ -8,7 +8,8 @@ from demitasse.net import blocks, fused, steps
 from demitasse.net.folding import Chain, Folded
 from demitasse.net.graph import Node
 from demitasse.net.layers import activations, arithmetic, detection, linear, normalisation, pooling, shaping
-from demitasse.net.layers.base import Layer, count
+from demitasse.net.layers.base import Layer
+from demitasse.net.layers.checks import count
 from demitasse.net.limits import Shape
 
 _LEAST_CHANNELS = 8  # For a chain without a convolution to gain from the kernels, whose vectors go along the channels.

@@ -51,10 +51,8 @@ class _Plan:
     def __init__(self, operation: "Operation", x: Tensor, arguments: tuple[Any, ...], backend: str) -> None:
         self.operation, self.arguments, self.backend, self.strides = operation, arguments, backend, x.stride()
         self._x, self._y = operation.specs(x, arguments)
-        self._new_x, self._new_y = (
-            pool.allocator(self._x, self._x, x.device),
-            pool.allocator(self._y, self._x, x.device),
-        )
+        self._new_x = pool.allocator(self._x, self._x, x.device)
+        self._new_y = pool.allocator(self._y, self._x, x.device)
         self._new_copy = None if layout.is_dense(x, self._x.interleaved) else pool.allocator(self._x, None, x.device)
         self._kernels = backends.kernels(backend, operation.name)
         self._forward = self._kernels.forward(self._x, self._y, *arguments) if x.numel() else lambda x, y: y.zero_()

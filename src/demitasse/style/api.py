@@ -57,11 +57,8 @@ def stylize(
     With `output`, the picture is saved there, or without `replace` under a free name like it, and checkpoints are kept
     beside it. With `distributed`, all processes of the default group call this alike, and share the tiles.
     """
-    settings, ranks, path = (
-        StyleOptions(*values, **options),
-        _ranks(distributed),
-        None if output is None else Path(output),
-    )
+    settings, ranks = StyleOptions(*values, **options), _ranks(distributed)
+    path = None if output is None else Path(output)
     if path is None and (settings.resume or settings.save_every):
         raise ValueError("resume and save_every need an output, beside which their files are")
     if content is not None:

@@ -8,9 +8,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from demitasse.net import definition, module, rewrite
+from demitasse.net import definition, loading, module, rewrite, sources, weights
 from demitasse.net.layers import activations, arithmetic, inputs, linear, own, pooling, shaping
-from demitasse.net.layers.base import Layer, count
+from demitasse.net.layers.base import Layer
+from demitasse.net.layers.checks import count
 from demitasse.net.limits import Shape
 from demitasse.options import StyleOptions
 from demitasse.style.backbone import PREPROCESSING, Backbone, Preprocessing, Sight
@@ -49,26 +50,24 @@ class CaffeBackbone(Backbone):
     """Its layers go by their own names, or by those of their blobs."""
 
     def __init__(self, options: StyleOptions, device: torch.device) -> None:
-        weights = options.backbone_weights or Path(options.backbone).with_suffix(".caffemodel")
+        caffemodel = options.backbone_weights or Path(options.backbone).with_suffix(".caffemodel")
         net = definition.read(options.backbone)
-        if not (options.backbone_weights or Path(weights).exists()):
+        if not (options.backbone_weights or Path(caffemodel).exists()):
             raise FileNotFoundError(
                 f"the backbone {str(options.backbone)!r} needs its .caffemodel, as backbone_weights"
             )
         for entry in net.entries if options.pooling == "average" else ():
             if entry.message.type.lower() == "pooling":
                 entry.message.pooling_param.pool = entry.message.pooling_param.AVE
-        self._net, self._source = module.unfilled(net, weights), str(weights)
+        self._source = sources.describe(caffemodel, "weights")
+        self._net = loading.assemble(net, weights.read(caffemodel), self._source)
         if not self._net.inputs:
             raise ValueError(f"the backbone {str(options.backbone)!r} has no input")
         self._net.requires_grad_(False).to(device).eval()
         self._net.executor.is_sealed = True
         self._lacking, self._input = set(self._net.lacking_weights()), next(iter(self._net.input_values.values()))
-        self.device, self.dtype, self.preprocessing = (
-            device,
-            torch.float32,
-            _preprocessing(self._net, options.preprocess),
-        )
+        self.device, self.dtype = device, torch.float32
+        self.preprocessing = _preprocessing(self._net, options.preprocess)
         named = {node.layer.layer_name: node.outputs[0] for node in reversed(self._net.graph.nodes) if node.outputs}
         self._values = named | self._net.graph.blobs
 
@@ -87,9 +86,9 @@ class CaffeBackbone(Backbone):
                 " `demitasse inspect` lists them"
             )
         keep, executor = tuple(self._values[layer] for layer in layers), self._net.executor
-        needed = [step.node.layer.layer_name for step in executor.plan((self._input,), keep)]
+        needed = [node.layer.layer_name for node, _ in executor.plan((self._input,), keep)]
         if lacking := [name for name in needed if name in self._lacking]:
-            raise ValueError(module.missing_weights(lacking, repr(self._source)))
+            raise ValueError(loading.missing_weights(lacking, self._source))
         return executor.shapes({self._input: (1, 3, height, width)}, keep)
 
     def shape(self, layer: str, height: int, width: int) -> tuple[int, ...]:
@@ -112,9 +111,9 @@ class CaffeBackbone(Backbone):
         return Sight(stride, max(before, after + 1 - stride))
 
     def bytes_a_pixel(self, layers: Collection[str]) -> float:
-        """All blobs, and the gradients of the largest."""
+        """All blobs, and the gradients of the largest. A CPU may convolve 16 bits in float32."""
         sizes = sorted(map(count, self._shapes(layers, _PROBE, _PROBE).values()))
-        return self.dtype.itemsize * (sum(sizes) + 3 * sizes[-1]) / _PROBE**2
+        return (4 if self.device.type == "cpu" else self.dtype.itemsize) * (sum(sizes) + 3 * sizes[-1]) / _PROBE**2
 
     def features(self, x: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
         x = self.preprocessing(x)

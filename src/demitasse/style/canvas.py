@@ -70,7 +70,7 @@ class Canvas:
         return shown if shown.getbbox() else image.getchannel("A")
 
     def reduced(self, reduction: int) -> Size:
-        return round(self.size[0] / reduction), round(self.size[1] / reduction)
+        return colours.reduced(self.size, reduction)
 
     def content(self, size: Size) -> Tensor | None:
         return colours.colours_and_alpha(self.photo, size, self._device)[0] if self.photo else None

@@ -13,6 +13,10 @@ _LUMA = 0.299, 0.587, 0.114
 _LEAST_VARIANCE = 1e-4  # Keeps the noise of a grey or flat picture from being blown up into colours.
 
 
+def reduced(size: Size, reduction: int) -> Size:
+    return round(size[0] / reduction), round(size[1] / reduction)
+
+
 def resized(x: Tensor, size: Size) -> Tensor:
     if (x.shape[3], x.shape[2]) == size:
         return x

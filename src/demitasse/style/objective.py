@@ -92,10 +92,8 @@ class Objective:
             self._add_content(content, options.content_weight)
         for number, region in enumerate(regions):
             for layer, share in self._encoder.style_layers.items():
-                weighting, weight = (
-                    _Weighting(work, like, region.mask, layer),
-                    options.style_weight * share * region.weight,
-                )
+                weighting = _Weighting(work, like, region.mask, layer)
+                weight = options.style_weight * share * region.weight
                 norm = torch.linalg.vector_norm(region.grams[layer].cpu().double()).item()
                 if weight and norm and weighting.total:
                     # By its share of the picture, so that a style is as strong in a small region as in a large one.

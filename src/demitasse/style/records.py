@@ -31,9 +31,8 @@ class Records:
         if self.checkpoint.exists():
             return checkpoint.read(self.checkpoint)
         pattern = re.compile(re.escape(self._stem) + r"\w{8}\.checkpoint")
-        for path in (
-            filter(lambda p: pattern.fullmatch(p.name), self._output.parent.iterdir()) if self._options.resume else ()
-        ):
+        beside = self._output.parent.iterdir() if self._options.resume else ()
+        for path in (path for path in beside if pattern.fullmatch(path.name)):
             other = checkpoint.read(path, mapped=True)["run"]
             if differing := sorted(key for key in other | self._run if other.get(key) != self._run.get(key)):
                 raise ValueError(f"cannot resume from {str(path)!r}: that run had another {', '.join(differing)}")

@@ -32,8 +32,6 @@ class Studio:
     def styles(self, size: int) -> list[Painting | Statistics]:
         """For a picture with this long side."""
         if self._opened[0] != size:
-            self._opened = (
-                size,
-                [styles.open_style(source, size, self.options, self.encoder) for source in self.sources],
-            )
+            opened = [styles.open_style(source, size, self.options, self.encoder) for source in self.sources]
+            self._opened = size, opened
         return self._opened[1]

@@ -41,7 +41,7 @@ class Painting:
 
     def grams(self, work: Work, reduction: int, palette: Palette | None = None) -> Grams:
         """With a `palette`, those of the painting in these colours."""
-        size = round(self.size[0] / reduction), round(self.size[1] / reduction)
+        size = colours.reduced(self.size, reduction)
         key = reduction, work.encoder.backbone.dtype, tuple(work.tiling.tiles(size[1], size[0]))
         if palette or key not in self._known:
             x, alpha = colours.colours_and_alpha(self._image, size, work.encoder.backbone.device)

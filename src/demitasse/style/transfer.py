@@ -95,9 +95,8 @@ class Transfer:
         def evaluate(paint: Tensor) -> tuple[Tensor, Tensor]:
             self._ranks.follow(paint)
             is_cut = size[0] * size[1] > work.tiling.most_pixels
-            with (
-                pool.looping(in_tiles=True) if is_cut else contextlib.nullcontext()
-            ):  # The optimiser needs the tiles' memory.
+            # Tiles give their memory back after each evaluation, as the optimiser needs it.
+            with pool.looping(in_tiles=True) if is_cut else contextlib.nullcontext():
                 if cover is None or photo is None:
                     return self._objective.with_gradient(paint)
                 loss, gradient = self._objective.with_gradient(torch.lerp(photo, paint, cover))

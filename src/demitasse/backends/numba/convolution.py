@@ -65,10 +65,8 @@ def _launch(batch: int, source: Pixels, target: Pixels, padding: tuple[int, int]
     # By the shape alone, so that the result does not depend on the number of threads.
     m = min(4, 6, key=lambda m: _products(m, batch, height, width))
     down, across = ceil_div(height, m), ceil_div(width, m)
-    bands, cost = (
-        ceil_div(batch * down * across, ROWS),
-        _products(m, batch, height, width) * inputs * max(outputs // 8, 4),
-    )
+    bands = ceil_div(batch * down * across, ROWS)
+    cost = _products(m, batch, height, width) * inputs * max(outputs // 8, 4)
     # At that limit, they are not kept either where there are tiles enough for full blocks many times over.
     expands = inputs * outputs + (bands > 128) > _KEPT_FILTERS
     # A small block stays in the second-level cache, but large weights need more tiles to pay for their trip.

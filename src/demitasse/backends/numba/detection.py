@@ -86,9 +86,8 @@ def _is_clear(box: Box, known: Ptr, count: int, k: int, threshold: float) -> boo
 def _detect(first: int, last: int, offsets: Ptr, scores: Ptr, priors: Ptr, rows: Ptr, counts: Ptr, job: Job) -> None:
     for item in range(first, last):
         (image, label), count, limit = divmod(item, job.classes), 0, job.threshold
-        for i in range(
-            _rank(scores + (image * job.priors * job.classes + label), job) if label != job.background else 0
-        ):
+        ranked = 0 if label == job.background else _rank(scores + (image * job.priors * job.classes + label), job)
+        for i in range(ranked):
             place = peek(job.places, i)
             own, prior = offsets + 4 * ((image * job.priors + place) * job.sets + label % job.sets), priors + 4 * place
             (left, right), (top, bottom) = _edges(own, prior, job), _edges(own + 1, prior + 1, job)

@@ -20,10 +20,11 @@ from demitasse.backends.numba.launch import (
     lane_count,
     worker_count,
 )
-from demitasse.backends.numba.memory import Ptr, lanes, load, store, zeros
+from demitasse.backends.numba.memory import Ptr, lanes, load, single, store, zeros
 from demitasse.backends.numba.vector import Vec, flip, inline, slide, widen
 
 _PIECE = 16384
+_SHORT = 16
 
 
 class Slabs(NamedTuple):
@@ -107,9 +108,24 @@ def _running_sum(
         slab, piece = (slab, piece + 1) if piece + 1 < slabs.pieces else (slab + 1, 0)
 
 
+@inline
+def _short_planes(first: int, last: int, x: Ptr, y: Ptr, length: int, mirrored: bool, ignored: Ignored) -> None:
+    """One value at a time, which needs no setting up."""
+    for plane in range(first * length, last * length, length):
+        total = widen(zeros(single(x)))
+        for t in range(length):
+            i = plane + (length - 1 - t if mirrored else t)
+            total += widen(single(x)[i])
+            single(y)[i] = total
+    restore(x, y, first * length, last * length, ignored)
+
+
 def _plan(x: Spec, source: torch.dtype, result: torch.dtype, ignored: tuple[int, ...], mirrored: bool) -> Run:
     lanes, stride = lane_count(x.dtype, 2), x.position_stride
     length = x.positions * stride
+    if stride == 1 and length < _SHORT:
+        arguments = source, result, length, mirrored, ignored_channels(x, ignored)
+        return Launch(_short_planes, *arguments, items=x.size // length, cost=4 * x.size, lanes=lanes).run
     row = max(lanes // stride, 1) * stride
     piece = round_up(max(_PIECE, 64 * row), row)
     pieces, pitch = ceil_div(length, piece), round_up(row, lanes)

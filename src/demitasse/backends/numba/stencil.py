@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from demitasse.backends.geometry import ceil_div, power_of_two
+from demitasse.backends.geometry import INT32_SIZE, ceil_div, power_of_two
 from demitasse.backends.numba.launch import Scratch
 from demitasse.backends.numba.memory import Ptr, lanes
 from demitasse.backends.numba.vector import Vec, inline, where
-
-INT32_SIZE = 1 << 29  # Leaves room to add a distance to a place.
 
 
 class Axis(NamedTuple):

@@ -14,12 +14,12 @@ import torch
 from torch import Tensor
 
 from demitasse.backends import pool
-from demitasse.backends.geometry import power_of_two, round_up
+from demitasse.backends.geometry import INT32_SIZE, power_of_two, round_up
 from demitasse.backends.layout import Spec, working_type
 
 Run = Callable[..., None]
 
-INT32_SIZE = 1 << 29  # Leaves room for the offsets of masked neighbours.
+
 _lock = threading.Lock()  # A kernel object holds its arguments, so it serves one thread at a time.
 
 

@@ -32,10 +32,8 @@ def _plan(
     cuts = (row, pieces, sharing * _TERMS)
     width, pitch = (1, 1) if planes.stride == 1 else (row, planes.stride + lanes)
     table = Temporary("statistics", _STATISTICS * planes.slabs * pieces * width if measures else 1)
-    coefficients, constants = (
-        Temporary("coefficients", _COEFFICIENTS * planes.slabs * pitch),
-        (program.table(rows), len(rows[0])),
-    )
+    coefficients = Temporary("coefficients", _COEFFICIENTS * planes.slabs * pitch)
+    constants = program.table(rows), len(rows[0])
     tensors, parts = (Given(0), Given(backward)), planes.slabs * pieces * columns
     launches = [
         program.launch("measure", (sharing, parts), *tensors, table, *slabs, *cuts),

@@ -11,16 +11,10 @@ _RUN = 32  # Vectors that a work-item adds up.
 
 
 def _plan(x: Spec, y: Spec, ignored: tuple[int, ...], reverse: bool) -> Run:
-    program, planes, rows = (
-        Program("running_sum", x, y, REVERSE=reverse),
-        geometry.planes(x),
-        geometry.channel_table(x, ignored),
-    )
-    lanes = program.tuning.lanes
-    columns, runs = (
-        ceil_div(planes.stride, lanes),
-        ceil_div(planes.positions, _RUN * (lanes if planes.stride == 1 else 1)),
-    )
+    program, planes = Program("running_sum", x, y, REVERSE=reverse), geometry.planes(x)
+    rows, lanes = geometry.channel_table(x, ignored), program.tuning.lanes
+    columns = ceil_div(planes.stride, lanes)
+    runs = ceil_div(planes.positions, _RUN * (lanes if planes.stride == 1 else 1))
     items, lines = (columns * runs, planes.slabs), columns * planes.slabs
     shape = planes.slabs, planes.length, planes.stride, columns, runs, _RUN
     totals, group = Temporary("totals", lines * runs * lanes if runs > 1 else 1), program.group_for(runs)

@@ -7,11 +7,10 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from demitasse.backends.geometry import INT32_SIZE
 from demitasse.backends.layout import Spec
 
 Run = Callable[..., None]
-
-INT32_SIZE = 1 << 29  # Leaves room for the offsets of masked neighbours and of partial tiles.
 
 
 def types_for(x: Spec) -> dict[str, Any]:

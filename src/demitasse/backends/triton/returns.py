@@ -34,12 +34,8 @@ def _returns(
 
 def _plan(x: Spec, ignored: tuple[int, ...], backward: bool) -> Run:
     rows = geometry.channel_table(x, ignored)
-    table, run = (
-        Table(rows),
-        tiling(x, geometry.planes(x)).launcher(
-            _returns, channels=len(rows[0]), BACKWARD=backward, IGNORES=bool(ignored)
-        ),
-    )
+    table, tiles = Table(rows), tiling(x, geometry.planes(x))
+    run = tiles.launcher(_returns, channels=len(rows[0]), BACKWARD=backward, IGNORES=bool(ignored))
     return lambda x, dy, out: run(x, dy, out, table.beside(x))
 
 

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from demitasse.net.layers.base import Elementwise, built_in, require, require_axes
+from demitasse.net.layers.base import Elementwise, built_in
+from demitasse.net.layers.checks import require, require_axes
 from demitasse.net.limits import Shape
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from demitasse.net.layers.base import MANY, Elementwise, Layer, axis_of, built_in, count, require, require_same
+from demitasse.net.layers.base import Elementwise, Layer, built_in
+from demitasse.net.layers.checks import MANY, axis_of, count, require, require_same
 from demitasse.net.limits import Shape, show
 
 _OPERATIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"SUM": torch.add, "PROD": torch.mul, "MAX": torch.maximum}

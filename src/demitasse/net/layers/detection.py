@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from demitasse.net.layers.base import MANY, Layer, built_in, count, require, require_axes
+from demitasse.net.layers.base import Layer, built_in
+from demitasse.net.layers.checks import MANY, count, require, require_axes
 from demitasse.net.limits import Shape, show
 from demitasse.ops.detection import Rules, detections
 
@@ -102,9 +103,8 @@ class DetectionOutput(Layer):
         return torch.cat([rows, F.pad(numbers, (0, 6), value=-1).index_select(0, is_needed.nonzero()[:, 0])])
 
     def forward(self, *bottoms: Tensor) -> Tensor:
-        return self._arranged(detections(bottoms[0], bottoms[1], bottoms[2], self._rules), bottoms[1].shape[0])[
-            None, None
-        ]
+        rows = detections(bottoms[0], bottoms[1], bottoms[2], self._rules)
+        return self._arranged(rows, bottoms[1].shape[0])[None, None]
 
 
 def detection_blobs(layers: Iterable[object]) -> set[str]:

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from demitasse.net import fillers
-from demitasse.net.layers.base import MANY, Layer, built_in, require
+from demitasse.net.layers.base import Layer, built_in
+from demitasse.net.layers.checks import MANY, require
 from demitasse.net.limits import Shape
 
 

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from demitasse.backends.windows import Window
-from demitasse.net.layers.base import MANY, Layer, axis_of, built_in, count, indices, require, require_same
+from demitasse.net.layers.base import Layer, built_in
+from demitasse.net.layers.checks import MANY, axis_of, count, indices, require, require_same
 from demitasse.net.layers.windows import check_padded, per_axis
 from demitasse.net.limits import Shape, show
 from demitasse.ops.convolution import widely

@@ -10,17 +10,8 @@ from torch import Tensor
 
 from demitasse.net import weights
 from demitasse.net.definition import Entry
-from demitasse.net.layers.base import (
-    Layer,
-    axis_of,
-    built_in,
-    count,
-    indices,
-    replaced,
-    require,
-    require_axes,
-    require_same,
-)
+from demitasse.net.layers.base import Layer, built_in
+from demitasse.net.layers.checks import axis_of, count, indices, replaced, require, require_axes, require_same
 from demitasse.net.limits import Shape, show
 
 _LEAST_PROBABILITY = 1e-20

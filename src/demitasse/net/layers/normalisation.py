@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from demitasse.net.layers.base import Elementwise, axis_of, built_in, require_axes
+from demitasse.net.layers.base import Elementwise, built_in
+from demitasse.net.layers.checks import axis_of, require_axes
 from demitasse.net.limits import Shape
 
 

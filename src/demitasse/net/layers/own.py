@@ -6,7 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from demitasse import nn
-from demitasse.net.layers.base import Elementwise, axis_of, built_in, count, require, require_axes
+from demitasse.net.layers.base import Elementwise, built_in
+from demitasse.net.layers.checks import axis_of, count, require, require_axes
 from demitasse.net.limits import Shape
 from demitasse.ops import lrn
 

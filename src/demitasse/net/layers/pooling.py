@@ -4,15 +4,16 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from demitasse.backends.geometry import ceil_div
-from demitasse.net.layers.base import Layer, built_in, count, require, require_axes
+from demitasse.net.layers.base import Layer, built_in
+from demitasse.net.layers.checks import count, indices, require, require_axes
 from demitasse.net.layers.windows import check_padded, per_axis
 from demitasse.net.limits import Shape, show
+from demitasse.ops.regions import pooled_regions
 
 
 class Pool(NamedTuple):
@@ -157,16 +158,6 @@ class SPP(Layer):
         return levels[0] if len(levels) == 1 else torch.cat([level.flatten(1) for level in levels], 1)
 
 
-def _binned(x: Tensor, axis: int, first: int, last: int, bins: int) -> Tensor:
-    """The maxima of equal bins from `first` to `last`, cut as in float32; minus infinity for a bin outside `x`."""
-    edges = np.arange(bins + 1, dtype=np.float32) * (np.float32(max(last - first + 1, 1)) / np.float32(bins))
-    starts, ends = (
-        np.clip(e + first, 0, x.shape[axis]).astype(int) for e in (np.floor(edges[:-1]), np.ceil(edges[1:]))
-    )
-    parts = [x.narrow(axis, start, end - start) for start, end in zip(starts, ends, strict=True)]
-    return torch.stack([p.max(axis).values if p.shape[axis] else p.sum(axis) - torch.inf for p in parts], axis)
-
-
 @built_in("ROIPooling")
 class ROIPooling(Layer):
     section, bottoms, tops = "roi_pooling_param", (2, 2), (1, 1)
@@ -178,13 +169,7 @@ class ROIPooling(Layer):
         return [(count(bottoms[1]) // 5, bottoms[0][1], self.p.pooled_h, self.p.pooled_w)]
 
     def forward(self, x: Tensor, regions: Tensor) -> Tensor:
-        regions = regions.detach().reshape(-1, 5).float()
-        corners = regions[:, 1:] * self.p.spatial_scale
-        corners = (corners + 0.5 * corners.sign()).int()
-        pooled = [x.new_empty(0, x.shape[1], self.p.pooled_h, self.p.pooled_w)]
-        for image, (left, top, right, bottom) in zip(regions[:, 0].int().tolist(), corners.tolist(), strict=True):
-            require(0 <= image < len(x), f"a region is of image {image}, but the batch has {len(x)}")
-            rows = _binned(x[image : image + 1], 2, top, bottom, self.p.pooled_h)
-            pooled.append(_binned(rows, 3, left, right, self.p.pooled_w))
-        y = torch.cat(pooled)
-        return y.masked_fill(y == -torch.inf, 0)
+        rows = regions.detach().reshape(-1, 5).float().cpu()
+        images, corners = indices(rows[:, 0], len(x), "a region's image"), rows[:, 1:] * self.p.spatial_scale
+        corners = (corners + 0.5 * corners.sign()).int().long()
+        return pooled_regions(x, images.numpy(), corners.numpy(), (self.p.pooled_h, self.p.pooled_w))

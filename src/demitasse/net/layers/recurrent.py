@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from demitasse.net.layers.base import MANY, Layer, built_in, count, require, require_axes
+from demitasse.net.layers.base import Layer, built_in
+from demitasse.net.layers.checks import MANY, count, require, require_axes
 from demitasse.net.limits import Shape, show
 
 

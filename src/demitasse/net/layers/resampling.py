@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
-from demitasse.net.layers.base import Layer, built_in, indices, require, require_axes, require_same
+from demitasse.net.layers.base import Layer, built_in
+from demitasse.net.layers.checks import indices, require, require_axes, require_same
 from demitasse.net.limits import Shape, show
 
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from demitasse.net.layers.base import MANY, Layer, axis_of, built_in, count, indices, replaced, require, require_axes
+from demitasse.net.layers.base import Layer, built_in
+from demitasse.net.layers.checks import MANY, axis_of, count, indices, replaced, require, require_axes
 from demitasse.net.limits import Shape, show
 from demitasse.ops.detection import largest
 

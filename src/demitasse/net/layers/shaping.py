@@ -6,17 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from demitasse.net.layers.base import (
-    MANY,
-    Layer,
-    axis_of,
-    built_in,
-    count,
-    replaced,
-    require,
-    require_axes,
-    require_same,
-)
+from demitasse.net.layers.base import Layer, built_in
+from demitasse.net.layers.checks import MANY, axis_of, count, replaced, require, require_axes, require_same
 from demitasse.net.limits import Shape, show
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from demitasse.net.layers.base import require
+from demitasse.net.layers.checks import require
 from demitasse.net.limits import Shape, check_blob
 
 

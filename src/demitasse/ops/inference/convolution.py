@@ -125,11 +125,8 @@ class Deconvolution:
         if groups == 1:  # One wide convolution is quicker than many narrow ones.
             slope, count = activation.slope, len(weight)
             slopes = slope.expand(len(bias)).repeat(count) if isinstance(slope, Tensor) else slope
-            weight, bias, activation = (
-                weight.flatten(0, 1)[None],
-                bias.repeat(count),
-                Activation(slopes, activation.cap),
-            )
+            weight, bias = weight.flatten(0, 1)[None], bias.repeat(count)
+            activation = Activation(slopes, activation.cap)
         self._parts = [Convolution(part, bias, own, groups, activation) for part in weight]
 
     def result(self, program: Program, x: Buffer, shape: tuple[int, ...]) -> Buffer:

@@ -1,0 +1,69 @@
+"""From a model's files to a `Net`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+
+from demitasse.net import definition, limits, sources, weights
+from demitasse.net.definition import Definition
+from demitasse.net.graph import Kinds
+from demitasse.net.module import Net, listed
+from demitasse.net.sources import Source
+from demitasse.net.weights import Stored
+from demitasse.ops import _arguments as check
+
+
+def missing_weights(names: Sequence[str], source: str) -> str:
+    return f"{source} has no weights for the layer{'s' * (len(names) > 1)} {listed(names)}"
+
+
+@contextmanager
+def _reading(net: Definition) -> Iterator[None]:
+    try:
+        with torch.inference_mode(False), torch.device("cpu"):
+            yield
+    except ValueError as error:
+        raise ValueError(f"{net.source}: {error}") from error.__cause__
+
+
+def assemble(net: Definition, stored: Sequence[Stored], source: str, kinds: Kinds | None = None) -> Net:
+    """The net, with nothing filled or checked against the inputs' shapes yet."""
+    with _reading(net):
+        return Net(net, stored, source, kinds or {})
+
+
+def build(net: Definition, caffemodel: Source | None) -> tuple[Net, str]:
+    """The net, with its weights filled if the prototxt has the inputs' shapes; and a complaint of missing ones."""
+    source = "" if caffemodel is None else sources.describe(caffemodel, "weights")
+    module = assemble(net, [] if caffemodel is None else weights.read(caffemodel), source)
+    lacking = module.lacking_weights() if source else []
+    with _reading(net):
+        for name, shape in module.inputs.items():
+            limits.check_blob(f"the input {name!r}", shape or ())
+        if None not in module.inputs.values():
+            module.shapes()
+    return module, missing_weights(lacking, source) if lacking else ""
+
+
+def load(
+    prototxt: Source,
+    caffemodel: Source | None = None,
+    phase: str = "test",
+    stages: Sequence[str] = (),
+    level: int = 0,
+    strict: bool = True,
+) -> Net:
+    """A Caffe model as a `torch.nn.Module`. The files are paths, or their contents as bytes.
+
+    `phase`, `stages` and `level` choose among the layers, and `phase` sets the module's mode. Without `caffemodel` the
+    weights come from the fillers; with it, a layer that it lacks is an error unless `strict=False`.
+
+    >>> net = dt.load(b'input: "x" layer { name: "twice" type: "Power" bottom: "x" top: "y" power_param { scale: 2 } }')
+    >>> net(torch.tensor([1.0, 2.0]))
+    {'y': tensor([2., 4.])}
+    """
+    net, complaint = build(definition.read(prototxt, phase, stages, check.integer("level", level)), caffemodel)
+    if complaint and strict:
+        raise ValueError(f"{complaint}; strict=False keeps the fillers' values there")
+    return net
