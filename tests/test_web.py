@@ -20,10 +20,10 @@ CHROMIUM = shutil.which("chromium")
 
 
 @contextlib.contextmanager
-def serving(uploads):
+def serving(uploads, python=sys.executable):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = sys.executable, "-m", "demitasse", "serve", "--port", str(port), "--device", "cpu"
+    command = python, "-m", "demitasse", "serve", "--port", str(port), "--device", "cpu"
     environment = os.environ | {"GRADIO_TEMP_DIR": str(uploads)}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:
         try:
