@@ -8,6 +8,7 @@ import torch
 
 import demitasse as dt
 from demitasse import backends
+from demitasse.ops import _define
 from demitasse.ops._define import Operation
 from tests.cases import DTYPES, LAYOUTS, TESTED, TIMED
 from tests.oracle import BACKENDS, KERNELS, assert_matches_reference, fenced_outputs, forward_and_backward, placed
@@ -70,9 +71,16 @@ def test_an_empty_axis_gives_an_empty_or_zero_result(case, backend):
 @pytest.mark.parametrize("layer", [dt.lrn, dt.mvn, dt.gram, dt.tv_loss, lambda x: dt.data_normalize(x, "additive")])
 def test_channels_last_is_read_in_place(layer, backend):
     x = placed(torch.randn(2, 5, 6, 7).contiguous(memory_format=torch.channels_last), backend)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile, dt.use_backend(backend):
+    with mock.patch.object(_define, "_copier", side_effect=AssertionError), dt.use_backend(backend):
+        _define._plans.clear()
         layer(x)
-    assert "aten::clone" not in {event.name for event in profile.events()}
+        with pytest.raises(AssertionError):
+            layer(x[..., ::2])
+
+
+@pytest.mark.parametrize("case", [case for case in TESTED if len(case.shape) > 1], ids=str)
+def test_a_transposed_input_matches_the_reference(case):
+    assert_matches_reference(case, case.input().mT.contiguous().mT, "numba")
 
 
 @pytest.mark.parametrize("backend", KERNELS)

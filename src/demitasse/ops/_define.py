@@ -45,6 +45,23 @@ def operator(name: str, schema: str, run: Callable[..., Any], fake: Callable[...
     return getattr(torch.ops.demitasse, name).default
 
 
+def _copier(x: Tensor, spec: Spec, backend: str) -> Callable[[Tensor], Tensor]:
+    """What makes a dense copy of such a tensor."""
+    allocate = pool.allocator(spec, None, x.device)
+    if (
+        not (backend == "numba" and x.dtype is torch.float32 and x.ndim > 1 and x.mT.is_contiguous())
+        or spec.interleaved
+    ):
+        return lambda x: allocate(x).copy_(x)
+    launch = backends.kernels(backend, "copying").transposed(x.shape[:-2].numel(), x.shape[-1], x.shape[-2])
+
+    def transpose(x: Tensor) -> Tensor:
+        launch.run(x, y := allocate(x))
+        return y
+
+    return transpose
+
+
 class _Plan:
     """An operation on one back end, made ready for one kind of input, so that a call only allocates and launches."""
 
@@ -53,7 +70,7 @@ class _Plan:
         self._x, self._y = operation.specs(x, arguments)
         self._new_x = pool.allocator(self._x, self._x, x.device)
         self._new_y = pool.allocator(self._y, self._x, x.device)
-        self._new_copy = None if layout.is_dense(x, self._x.interleaved) else pool.allocator(self._x, None, x.device)
+        self._copy = None if layout.is_dense(x, self._x.interleaved) else _copier(x, self._x, backend)
         self._kernels = backends.kernels(backend, operation.name)
         self._forward = self._kernels.forward(self._x, self._y, *arguments) if x.numel() else lambda x, y: y.zero_()
 
@@ -62,15 +79,15 @@ class _Plan:
         return self._kernels.backward(self._x, self._y, *self.arguments) if self._x.size else lambda *_: None
 
     def forward(self, x: Tensor) -> Tensor:
-        if self._new_copy:
-            x = self._new_copy(x).copy_(x)
+        if self._copy:
+            x = self._copy(x)
         y = self._new_y(x)
         self._forward(x, y)
         return y
 
     def backward(self, x: Tensor, dy: Tensor) -> Tensor:
-        if self._new_copy:
-            x = self._new_copy(x).copy_(x)
+        if self._copy:
+            x = self._copy(x)
         dx = self._new_x(x)
         self._backward(x, layout.dense(dy, self._y.interleaved), dx)
         return dx

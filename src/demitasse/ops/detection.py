@@ -1,7 +1,7 @@
 """SSD's detections: decoding boxes, and suppressing those that overlap better ones. Private."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -78,6 +78,16 @@ def _decoded(offsets: Tensor, priors: Tensor, variances: Tensor, rules: Rules) -
     return boxes.clamp(0, 1) if rules.clips else boxes
 
 
+def _at_most(size: int, limit: int) -> int:
+    """In an export, a new symbol: with its formula in every later shape, a program takes twice as long to load."""
+    if not isinstance(size, torch.SymInt):
+        return min(size, limit)
+    least: Any = torch.full((), size, dtype=torch.int64).clamp(max=limit).item()
+    torch._check(least >= 0)
+    torch._check(least <= size)
+    return least
+
+
 def reference(offsets: Tensor, scores: Tensor, priors: Tensor, rules: Rules) -> Tensor:
     """All shapes but the result's follow from the inputs', as an export needs."""
     images, (priors, variances), classes = scores.shape[0], priors.reshape(2, -1, 4), rules.classes
@@ -85,13 +95,13 @@ def reference(offsets: Tensor, scores: Tensor, priors: Tensor, rules: Rules) -> 
     image, label = (torch.arange(n, device=scores.device, dtype=scores.dtype) for n in (images, classes))
     scores = scores.reshape(images, priors.shape[0], classes)
     scores = scores.masked_fill(~(scores > rules.least) | (label == rules.background), -math.inf).transpose(1, 2)
-    scores, at = largest(scores, torch.sym_min(priors.shape[0], rules.most), 2)
+    scores, at = largest(scores, _at_most(priors.shape[0], rules.most), 2)
     offsets = offsets.expand(-1, classes, -1, -1).gather(2, at[..., None].expand(-1, -1, -1, 4))
     boxes = _decoded(offsets, priors[at], variances[at], rules)
     kept = unsuppressed(boxes, scores > -math.inf, rules.threshold, rules.eta).flatten(1)
     if rules.kept >= 0:
         ranked = scores.flatten(1).masked_fill(~kept, -math.inf)
-        best = largest(ranked, torch.sym_min(rules.kept, ranked.shape[1]), 1)[1]
+        best = largest(ranked, _at_most(ranked.shape[1], rules.kept), 1)[1]
         kept = kept & (torch.zeros_like(ranked).scatter(1, best, 1) > 0)
     columns = torch.stack(torch.broadcast_tensors(image[:, None, None], label[:, None], scores), -1)
     return torch.cat([columns, boxes], -1).flatten(0, 2).index_select(0, kept.flatten().nonzero()[:, 0])
