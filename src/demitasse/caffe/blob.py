@@ -31,7 +31,7 @@ class Slot:
     def tensor(self, shape: Shape, device: torch.device | None = None) -> Tensor:
         """The values, in memory that the program cannot write to."""
         if self.array is not None:
-            return torch.as_tensor(self.array.copy(), device=device or CPU)
+            return torch.from_numpy(self.array).to(device or CPU, copy=True)
         if isinstance(self.pending, tuple):
             self.pending = self.pending[0](self.pending[1])
         x = torch.full(shape, self._first, dtype=torch.float32) if self.pending is None else self.pending
@@ -49,9 +49,7 @@ class Slot:
             self.pending = x
         elif x is None:
             self.array.fill(0)
-        elif x.is_contiguous():
-            self.array[...] = x.numpy(force=True)
-        else:  # PyTorch is the quicker to change a layout.
+        else:
             torch.from_numpy(self.array).copy_(x.detach())
 
     def reshape(self, old: Shape, new: Shape) -> None:
