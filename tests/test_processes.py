@@ -14,6 +14,7 @@ import torch
 
 import demitasse as dt
 from demitasse import backends
+from tests.caffe_files import text
 from tests.cases import TESTED
 
 ROOT = Path(__file__).parent.parent
@@ -65,6 +66,29 @@ def test_a_plain_fork_does_not_wait_for_the_parents_threads():
     expected = run_all()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         torch.testing.assert_close([torch.tensor(y) for y in pool.apply_async(_as_arrays).get(120)], expected)
+
+
+IN_A_POOL = """
+import multiprocessing, sys, torch, demitasse as dt
+def work():
+    return net(torch.ones(1, 3, 200, 200))["b"].sum().item()
+torch.set_num_threads(2)
+net = dt.load(sys.argv[1].encode()).requires_grad_(False)
+{before}
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(work).get(200))
+"""
+
+
+@forks
+@pytest.mark.parametrize("before", ["", "work()"])
+def test_a_forked_child_runs_a_net_that_its_parent_loaded(before):
+    layers = [
+        "Convolution x > a | convolution_param { num_output: 64 kernel_size: 50 stride: 2 weight_filler { value: 1 } }",
+        "Threshold a > b | threshold_param { threshold: 7499 }",
+    ]
+    prototxt = text(*layers, shapes=[(1, 3, 200, 200)]).decode()
+    assert float(python("-c", IN_A_POOL.format(before=before), prototxt)) == 64 * 76 * 76
 
 
 def test_use_backend_holds_for_its_own_thread_and_block():

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from demitasse import pictures
+from demitasse.backends import forks
 from demitasse.caffe.proto import caffe_pb2
 from demitasse.net.schema import MESSAGES, Message
 from demitasse.net.weights import Array, to_array
@@ -51,6 +52,7 @@ def load_image(filename: str | os.PathLike[str], color: bool = True) -> Array:
 def resize_image(im: NDArray[Any], new_dims: Sequence[int], interp_order: int = 1) -> Array:
     if interp_order not in _INTERPOLATIONS:
         raise ValueError(f"interp_order must be 0, 1 or 3, got {interp_order!r}")
+    forks.guard()
     planes = torch.from_numpy(np.array(im, np.float32)).permute(2, 0, 1)[None]
     resized = F.interpolate(planes, tuple(map(int, new_dims)), mode=_INTERPOLATIONS[interp_order])
     return resized[0].permute(1, 2, 0).clamp(planes.min(), planes.max()).numpy()

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
+from demitasse.backends import forks
 from demitasse.net import definition, limits, sources, weights
 from demitasse.net.definition import Definition
 from demitasse.net.graph import Kinds
@@ -29,6 +30,7 @@ def _reading(net: Definition) -> Iterator[None]:
 
 def assemble(net: Definition, stored: Sequence[Stored], source: str, kinds: Kinds | None = None) -> Net:
     """The net, with nothing filled or checked against the inputs' shapes yet."""
+    forks.guard()
     with _reading(net):
         return Net(net, stored, source, kinds or {})
 

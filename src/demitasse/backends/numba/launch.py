@@ -7,7 +7,6 @@ thread pools are not used: they fight PyTorch's, or do not survive a fork or cal
 import ctypes
 import functools
 import math
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -16,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from demitasse.backends import pool
+from demitasse.backends import forks, pool
 from demitasse.backends.layout import Spec, working_type
 from demitasse.backends.numba import host
 from demitasse.backends.numba.compiler import BOUND, SCRATCH, STREAMED, TENSOR, Form, Static, kernel
@@ -29,17 +28,7 @@ _library = next((Path(torch.__file__).parent / "lib").glob("*torch_cpu.[sd][oyl]
 parallel_for = ctypes.CDLL(str(_library)).torch_parallel_for  # Part of PyTorch's stable C interface.
 _ZERO, _ONE = ctypes.c_int64(0), ctypes.c_int64(1)
 _data_ptr = Tensor.data_ptr
-is_forked = False
-
-
-def _stay_on_one_thread() -> None:
-    # OpenMP's threads do not exist in a forked child, which would wait for them forever.
-    global is_forked
-    is_forked = True
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_stay_on_one_thread)
+forks.guard()
 
 
 def worker_count(cost: int) -> int:
@@ -119,7 +108,7 @@ class Launch:
     def run(self, *tensors: Tensor) -> None:
         _alive, scratch = _workspace.at_least(self.scratch_bytes) if self._scratch else (None, 0)
         frame = self.frame(scratch, map(_data_ptr, tensors))
-        if parallel_for(_ZERO, self._end, self._end if is_forked else _ONE, self.function, frame):
+        if parallel_for(_ZERO, self._end, self._end if forks.is_forked else _ONE, self.function, frame):
             raise RuntimeError(FAILURE)
 
 

@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from demitasse.backends import pool
+from demitasse.backends import forks, pool
 from demitasse.backends.geometry import round_up
 from demitasse.backends.numba import launch
 from demitasse.backends.numba.compiler import BOUND, HEADER_SLOTS, kernel
@@ -98,7 +98,7 @@ class Script:
         _alive, base = _memory.at_least(self._size)
         addresses, clock = array("q", (0, base + _FRAME_BYTES, *given)), self._clock[:]
         own = addresses.buffer_info()[0], clock.buffer_info()[0], base, base + self._scratch
-        others = _KERNEL.pack_others(*self._tables, *own, _POOL, launch.is_forked)
+        others = _KERNEL.pack_others(*self._tables, *own, _POOL, forks.is_forked)
         _call(0, 1, _KERNEL.pack_frame(1, len(clock) - 1, 0, 0, others))
         if not clock[-1]:
             raise RuntimeError(launch.FAILURE)
