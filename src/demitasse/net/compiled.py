@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 
 from demitasse import backends
-from demitasse.ops._define import is_transformed, operator
+from demitasse.ops._define import is_exporting, is_transformed, operator
 
 _nets: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
@@ -64,7 +64,7 @@ def run(net: Any, given: Mapping[int, Tensor], keep: Sequence[int]) -> list[Tens
     layers = [node.layer for node in net.graph.nodes if not node.is_automatic]
     is_one_call = (
         inputs
-        and not (torch.compiler.is_exporting() or torch.is_autocast_enabled("cpu") or is_transformed())
+        and not (is_exporting() or torch.is_autocast_enabled("cpu") or is_transformed())
         and all(x.is_cpu and x.dtype is torch.float32 for x in inputs)
         and backends.choose(inputs[0]) == "numba"
         and not (torch.is_grad_enabled() and any(x.requires_grad for x in inputs + weights))

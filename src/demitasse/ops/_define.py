@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, get_num_threads, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _get_tracing_state, _has_storage, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling, is_exporting
+from torch.compiler import is_compiling
 
 from demitasse import backends
 from demitasse.backends import layout, pool
@@ -20,6 +20,11 @@ PLAIN = {Tensor, torch.nn.Parameter}
 
 # The result's shape, or None for the shape and layout of the input; and its type.
 Output = tuple[Sequence[int] | None, torch.dtype]
+
+
+def is_exporting() -> bool:
+    """In PyTorch 2.11, `torch.compiler.is_exporting` is true under `torch.compile` too."""
+    return torch.compiler._is_exporting_flag
 
 
 def is_transformed() -> bool:

@@ -16,7 +16,7 @@ from demitasse import backends
 from demitasse.backends import layout, pool
 from demitasse.backends.filters import Filters, Fused
 from demitasse.backends.layout import Spec
-from demitasse.ops._define import is_eager, is_plain, needs_reference
+from demitasse.ops._define import is_eager, is_exporting, is_plain, needs_reference
 
 _EMULATED = {
     dtype
@@ -27,7 +27,7 @@ _EMULATED = {
 
 def _is_emulated(x: Tensor) -> bool:
     """Whether it is of a 16-bit type that the processor has no products for. PyTorch's are then 50 times slower."""
-    return x.is_cpu and x.dtype in _EMULATED and not torch.compiler.is_exporting()
+    return x.is_cpu and x.dtype in _EMULATED and not is_exporting()
 
 
 def widely(convolution: Callable[..., Tensor], x: Tensor, *weights: Tensor) -> Tensor:

@@ -1,14 +1,14 @@
 """SSD's detections: decoding boxes, and suppressing those that overlap better ones. Private."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from demitasse import backends
-from demitasse.ops._define import is_eager
+from demitasse.ops._define import is_eager, is_exporting
 
 
 class Rules(NamedTuple):
@@ -27,7 +27,7 @@ class Rules(NamedTuple):
 
 def largest(x: Tensor, k: int, axis: int) -> tuple[Tensor, Tensor]:
     """The `k` largest values and their indices; of equal ones, the first comes first."""
-    if torch.compiler.is_exporting():  # ONNX's own has that order.
+    if is_exporting():  # ONNX's own has that order.
         return x.topk(k, axis)
     values, at = x.max(axis, keepdim=True) if k == 1 else x.sort(dim=axis, descending=True, stable=True)
     return values.narrow(axis, 0, k), at.narrow(axis, 0, k)
@@ -59,7 +59,7 @@ def unsuppressed(boxes: Tensor, valid: Tensor, threshold: float, eta: float) -> 
         limit = table[(kept.long().cumsum(-1) - kept.long()).clamp(max=len(limits) - 1)]
         return valid & (((overlaps > limit[..., None]) & kept.unsqueeze(-2)).sum(-1) == 0), kept.clone()
 
-    if torch.compiler.is_exporting():
+    if is_exporting():
         return torch.while_loop(lambda new, old: (new != old).sum() > 0, settle, (valid.clone(), ~valid))[0]
     kept, before = valid, ~valid
     while not torch.equal(kept, before):
@@ -78,16 +78,6 @@ def _decoded(offsets: Tensor, priors: Tensor, variances: Tensor, rules: Rules) -
     return boxes.clamp(0, 1) if rules.clips else boxes
 
 
-def _at_most(size: int, limit: int) -> int:
-    """In an export, a new symbol: with its formula in every later shape, a program takes twice as long to load."""
-    if not isinstance(size, torch.SymInt):
-        return min(size, limit)
-    least: Any = torch.full((), size, dtype=torch.int64).clamp(max=limit).item()
-    torch._check(least >= 0)
-    torch._check(least <= size)
-    return least
-
-
 def reference(offsets: Tensor, scores: Tensor, priors: Tensor, rules: Rules) -> Tensor:
     """All shapes but the result's follow from the inputs', as an export needs."""
     images, (priors, variances), classes = scores.shape[0], priors.reshape(2, -1, 4), rules.classes
@@ -95,13 +85,13 @@ def reference(offsets: Tensor, scores: Tensor, priors: Tensor, rules: Rules) -> 
     image, label = (torch.arange(n, device=scores.device, dtype=scores.dtype) for n in (images, classes))
     scores = scores.reshape(images, priors.shape[0], classes)
     scores = scores.masked_fill(~(scores > rules.least) | (label == rules.background), -math.inf).transpose(1, 2)
-    scores, at = largest(scores, _at_most(priors.shape[0], rules.most), 2)
+    scores, at = largest(scores, min(priors.shape[0], rules.most), 2)
     offsets = offsets.expand(-1, classes, -1, -1).gather(2, at[..., None].expand(-1, -1, -1, 4))
     boxes = _decoded(offsets, priors[at], variances[at], rules)
     kept = unsuppressed(boxes, scores > -math.inf, rules.threshold, rules.eta).flatten(1)
     if rules.kept >= 0:
         ranked = scores.flatten(1).masked_fill(~kept, -math.inf)
-        best = largest(ranked, _at_most(ranked.shape[1], rules.kept), 1)[1]
+        best = largest(ranked, min(ranked.shape[1], rules.kept), 1)[1]
         kept = kept & (torch.zeros_like(ranked).scatter(1, best, 1) > 0)
     columns = torch.stack(torch.broadcast_tensors(image[:, None, None], label[:, None], scores), -1)
     return torch.cat([columns, boxes], -1).flatten(0, 2).index_select(0, kept.flatten().nonzero()[:, 0])

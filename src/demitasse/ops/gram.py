@@ -10,12 +10,12 @@ from torch import Tensor
 from demitasse.backends.layout import working_type
 from demitasse.ops import _arguments as check
 from demitasse.ops._arguments import Data
-from demitasse.ops._define import Operation
+from demitasse.ops._define import Operation, is_exporting
 
 
 def _products(rows: Tensor) -> Tensor:
     n, k = rows.shape[-2:]
-    if torch.compiler.is_exporting() or k <= (block := max(n, 256)):  # Blocks would fix an export's sizes.
+    if is_exporting() or k <= (block := max(n, 256)):  # Blocks would fix an export's sizes.
         return rows @ rows.mT
     # Block by block, as a library may add up all the terms of a product in one running sum.
     blocks = F.pad(rows, [0, -k % block]).unflatten(-1, (-(-k // block), block)).transpose(-2, -3)

@@ -1,17 +1,16 @@
 """Local response normalisation."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from demitasse.ops import _arguments as check
 from demitasse.ops._arguments import Data
-from demitasse.ops._define import Operation
+from demitasse.ops._define import Operation, is_exporting
 
 
 def _window_sum(v: Tensor, axis: int, before: int, after: int) -> Tensor:
     length = v.shape[axis]
-    if not torch.compiler.is_exporting():  # An export may meet longer axes.
+    if not is_exporting():  # An export may meet longer axes.
         before, after = min(before, length), min(after, length)
     padded = F.pad(v, [0, 0] * (v.ndim - 1 - axis) + [before, after])
     # Summed afresh: a running sum cancels after a large value.

@@ -29,7 +29,7 @@ def reference(x: Tensor, beta: float, isotropic: bool, reduction: str) -> Tensor
     else:
         sums = [term.sum() for term in terms]
     total = sums[0] if isotropic else sums[0] + sums[1]
-    return total / torch.sym_max(x.numel(), 1) if reduction == "mean" else total
+    return total / max(x.numel(), 1) if reduction == "mean" else total
 
 
 operation = Operation(

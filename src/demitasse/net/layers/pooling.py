@@ -13,6 +13,7 @@ from demitasse.net.layers.base import Layer, built_in
 from demitasse.net.layers.checks import count, indices, require, require_axes
 from demitasse.net.layers.windows import check_padded, per_axis
 from demitasse.net.limits import Shape, show
+from demitasse.ops._define import is_exporting
 from demitasse.ops.regions import pooled_regions
 
 
@@ -29,7 +30,7 @@ class Pool(NamedTuple):
         def side(size: int, kernel: int, stride: int, pad: int) -> int:
             windows = (size + 2 * pad - kernel + (stride - 1) * self.rounds_up) // stride + 1
             # Without any padding, Caffe keeps a last window that starts past the input.
-            return torch.sym_min(windows, (size + pad + stride - 1) // stride) if any(self.pad) else windows
+            return min(windows, (size + pad + stride - 1) // stride) if any(self.pad) else windows
 
         return tuple(map(side, shape[2:], self.kernel, self.stride, self.pad))
 
@@ -51,7 +52,7 @@ class Pool(NamedTuple):
 
     def _padded(self, x: Tensor, value: float) -> Tensor:
         axes = zip(x.shape[2:], self.sides(x.shape), self.kernel, self.stride, self.pad, strict=True)
-        rows, columns = ((pad, torch.sym_max((n - 1) * s + k - pad - size, 0)) for size, n, k, s, pad in axes)
+        rows, columns = ((pad, max((n - 1) * s + k - pad - size, 0)) for size, n, k, s, pad in axes)
         return F.pad(x, (*columns, *rows), value=value)
 
     def _sums(self, x: Tensor) -> Tensor:
@@ -60,7 +61,7 @@ class Pool(NamedTuple):
     def _average(self, x: Tensor) -> Tensor:
         # Other runtimes count a window's overhang in other ways, so an export spells the divisor out.
         overhangs = self.rounds_up and max(self.stride) > 1
-        if self.is_pytorchs and not (overhangs and torch.compiler.is_exporting()):
+        if self.is_pytorchs and not (overhangs and is_exporting()):
             return F.avg_pool2d(x, self.kernel, self.stride, self.pad, ceil_mode=overhangs)
         rows, columns = (
             (size + 2 * pad - torch.arange(n, device=x.device) * s).clamp(max=k).to(x.dtype)

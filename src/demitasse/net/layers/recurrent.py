@@ -9,6 +9,7 @@ from torch import Tensor
 from demitasse.net.layers.base import Layer, built_in
 from demitasse.net.layers.checks import MANY, count, require, require_axes
 from demitasse.net.limits import Shape, show
+from demitasse.ops._define import is_exporting
 
 
 def _lstm_unit(c: Tensor, gates: Tensor, goes_on: Tensor) -> tuple[Tensor, Tensor]:
@@ -80,13 +81,13 @@ class RNN(Layer):
         inputs = F.linear(x.reshape(*x.shape[:2], count(x.shape[2:])), weight, bias)
         if self._statics:
             inputs = inputs + F.linear(others[0].reshape(x.shape[1], count(others[0].shape[1:])), rest.pop(0))
-        earlier = [] if torch.compiler.is_exporting() else self.state
+        earlier = [] if is_exporting() else self.state
         state = [h[0] for h in others[self._statics :]] or [h.to(x) for h in earlier if len(h) == x.shape[1]]
         state, hidden = state or [x.new_zeros(x.shape[1], self.p.num_output)] * self._states, []
         for gates, on in zip(inputs, goes_on.detach()[..., None], strict=True):
             state = self._step(gates + F.linear(on * state[0], rest[0]), state, on)
             hidden.append(state[0])
-        if not (self._exposed or torch.compiler.is_exporting()):
+        if not (self._exposed or is_exporting()):
             self.state = [h.detach().clone() for h in state]
         y = F.linear(torch.stack(hidden), *rest[1:]).tanh() if self._own else torch.stack(hidden)
         return [y, *(h[None] for h in state[: self._exposed])]

@@ -37,7 +37,7 @@ class Reshape(Layer):
         new = [*shape[:start], *(dim or shape[start + i] for i, dim in enumerate(dims)), *shape[end:]]
         if -1 in dims:
             at = start + dims.index(-1)
-            new[at] = count(shape) // torch.sym_max(count(new[:at] + new[at + 1 :]), 1)
+            new[at] = count(shape) // max(count(new[:at] + new[at + 1 :]), 1)
         if not torch.compiler.is_compiling() and count(new) != count(shape):
             raise ValueError(f"its bottom of {show(shape)} cannot take the shape {list(dims)}")
         return [tuple(new)]
