@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint pytest bench bench-nets bench-style gpu-check schema
+.PHONY: demo test lint pytest bench bench-nets bench-corners bench-style gpu-check schema
 
 demo: .venv/installed
 	mkdir -p out
@@ -19,13 +19,16 @@ lint: .venv/installed-test
 pytest: .venv/installed-test .venv/opencv5
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-bench: .venv/installed-bench bench-style $(if $(DEMITASSE_TEST_DATA),bench-nets)
+bench: .venv/installed-bench bench-style $(if $(DEMITASSE_TEST_DATA),bench-nets bench-corners)
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.opencl
 	$(BIN)/python -m benchmarks.large
 
 bench-nets: .venv/installed-bench .venv/installed-test .venv/opencv5
 	$(BIN)/python -m benchmarks.nets $(ARGS)
+
+bench-corners: .venv/installed-bench .venv/installed-test
+	$(BIN)/python -m benchmarks.corners $(ARGS)
 
 bench-style: .venv-style/installed
 	.venv-style/bin/python -m benchmarks.style $(ARGS)

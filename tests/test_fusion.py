@@ -290,6 +290,13 @@ def test_a_compiled_detector_gives_its_boxes(fullgraph):
     torch.testing.assert_close(torch.compile(net, backend="aot_eager", fullgraph=fullgraph)(x), net(x))
 
 
+def test_a_compiled_lstm_goes_on_from_its_last_call():
+    layer = 'LSTM x y > h | recurrent_param { num_output: 4 weight_filler { type: "msra" } }'
+    net, x = dt.load(text(layer, shapes=[(2, 3, 5), (2, 3)])).requires_grad_(False), torch.randn(4, 3, 5)
+    whole, compiled = copy.deepcopy(net)(x, torch.ones(4, 3))["h"], torch.compile(net, backend="aot_eager")
+    torch.testing.assert_close(torch.cat([compiled(half, torch.ones(2, 3))["h"] for half in x.split(2)]), whole)
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_a_net_in_16_bits_keeps_its_type(net, dtype):
     expected, got = net(X)["out"], net.to(dtype)(X)["out"]
