@@ -39,6 +39,15 @@ def test_views_stay_live_and_unread_blobs_are_those_of_the_last_forward(net):
     agree(prob, expected(np.stack([X[1], -X[1]])))
 
 
+def test_an_input_given_to_forward_is_copied_and_stays_in_its_blob(net):
+    net.forward(x=(x := X.copy()))
+    x[...] = 0
+    net.blobs["x"].reshape(2, 3, 7, 5)
+    agree(net.blobs["x"].data, X.reshape(2, 3, 7, 5))
+    net.blobs["x"].data[...] = 0
+    agree(net.blobs["norm"].data, expected(X, "norm"))
+
+
 def test_a_range_of_layers_reads_what_was_written_to_its_bottoms(net):
     assert net.forward(x=X, end="conv")["conv"].min() < 0
     net.blobs["pool"].data[...] = expected(-X, "pool")

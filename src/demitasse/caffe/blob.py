@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from demitasse.backends.pool import CPU
@@ -52,9 +53,16 @@ class Slot:
         else:
             torch.from_numpy(self.array).copy_(x.detach())
 
+    def fill(self, shape: Shape, values: ArrayLike) -> None:
+        """Makes no `array`, which a forward would have to copy again."""
+        target = np.empty(shape, np.float32) if self.array is None else self.array
+        target[...] = values
+        self.pending = torch.from_numpy(target) if self.array is None else None
+
     def reshape(self, old: Shape, new: Shape) -> None:
-        keeps = self.array is not None and math.prod(old) == math.prod(new)
-        self.array, self.pending = self.exposed(old).reshape(new) if keeps else None, None
+        keeps = math.prod(old) == math.prod(new)
+        self.array = self.array.reshape(new) if keeps and self.array is not None else None
+        self.pending = self.pending.reshape(new) if keeps and isinstance(self.pending, Tensor) else None
 
 
 class Blob:

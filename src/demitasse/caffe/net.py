@@ -158,7 +158,7 @@ class Net:
             blob, array = self.blobs[name], np.asarray(given)
             if side == "inputs" and array.shape != blob.shape and (array.ndim == len(blob.shape) or not blob.count):
                 blob.reshape(*array.shape)
-            (blob.data if side == "inputs" else blob.diff)[...] = array
+            (blob.values if side == "inputs" else blob.gradient).fill(blob.shape, array)
 
     def forward(
         self, blobs: Sequence[str] | None = None, start: str | None = None, end: str | None = None, **inputs: ArrayLike
