@@ -101,12 +101,12 @@ TESTED = [
     case("data_normalize", 1, 2, 25013, steps=["range"]),
     case("data_normalize", 2, 4, 33, steps=["log", "range"], input_range=(-1, 1), ignore_channels=[-1]),
     case("data_normalize", 3, 3, 5, 15, steps=["additive"], ignore_channels=[1]),
-    case("data_normalize", 9, 2, 5, steps=["additive"], ignore_channels=[0]),
     case("data_normalize", 2, 21, 37, steps=["additive"]),
     case("data_normalize", 1, 3, 33001, steps=["stdev", "additive"]),
     case("data_normalize", 2, 6, 2100, steps=["returns"], ignore_channels=[2]),
     case("data_normalize", 101, steps=["returns", "additive", "center"]),
     case("data_normalize", 2, 3, 4, steps=[]),
+    case("data_normalize", 9, 2, 5, steps=["additive"], ignore_channels=[0]),
 ]
 
 # Timed in float32, contiguous and channels-last.

@@ -71,6 +71,9 @@ def test_an_empty_axis_gives_an_empty_or_zero_result(case, backend):
 @pytest.mark.parametrize("layer", [dt.lrn, dt.mvn, dt.gram, dt.tv_loss, lambda x: dt.data_normalize(x, "additive")])
 def test_channels_last_is_read_in_place(layer, backend):
     x = placed(torch.randn(2, 5, 6, 7).contiguous(memory_format=torch.channels_last), backend)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile, dt.use_backend(backend):
+        layer(x)
+    assert "aten::clone" not in {event.name for event in profile.events()}
     with mock.patch.object(_define, "_copier", side_effect=AssertionError), dt.use_backend(backend):
         _define._plans.clear()
         layer(x)
