@@ -71,10 +71,8 @@ def _net_beside_opencv(title, paths, x):
 
 
 def _saved(folder, layers, inputs):
-    paths, prototxt = (
-        [str(folder / name) for name in ("own.prototxt", "own.caffemodel")],
-        text(*layers, shapes=[x.shape for x in inputs]),
-    )
+    paths = [str(folder / name) for name in ("own.prototxt", "own.caffemodel")]
+    prototxt = text(*layers, shapes=[x.shape for x in inputs])
     Path(paths[0]).write_bytes(prototxt.replace(b"'", b'"'))
     dt.load(prototxt).save(paths[1])
     return paths

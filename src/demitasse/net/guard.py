@@ -11,15 +11,12 @@ from demitasse import backends
 from demitasse.net.layers.base import Layer
 from demitasse.net.parameters import own_tensors
 from demitasse.net.rewrite import FOLDED, READ
-from demitasse.ops._define import PLAIN, is_eager, is_plain
+from demitasse.ops._define import PLAIN, is_plain, suits_float32_kernels
 
 
 def suit(inputs: Collection[Tensor]) -> bool:
     """Whether the kernels take these, here and now."""
-    for x in inputs:
-        if not (x.is_cpu and x.dtype is torch.float32 and x.numel() and is_eager(x)):
-            return False
-    return bool(inputs) and not torch.is_autocast_enabled("cpu") and backends.choose(x) == "numba"
+    return bool(inputs) and not torch.is_autocast_enabled("cpu") and all(map(suits_float32_kernels, inputs))
 
 
 def _is_foldable(x: Tensor) -> bool:

@@ -42,6 +42,11 @@ def is_eager(x: Tensor) -> bool:
     return not (is_compiling() or is_transformed() or _get_tracing_state()) and is_plain(x)
 
 
+def suits_float32_kernels(x: Tensor) -> bool:
+    """Whether the private kernels, which are Numba's alone, can be called on `x`."""
+    return x.is_cpu and x.dtype is torch.float32 and is_eager(x) and x.numel() > 0 and backends.choose(x) == "numba"
+
+
 def operator(name: str, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     """What `torch.compile` calls as it is. `fake` gives results of the right shapes."""
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
@@ -53,10 +58,8 @@ def operator(name: str, schema: str, run: Callable[..., Any], fake: Callable[...
 def _copier(x: Tensor, spec: Spec, backend: str) -> Callable[[Tensor], Tensor]:
     """What makes a dense copy of such a tensor."""
     allocate = pool.allocator(spec, None, x.device)
-    if (
-        not (backend == "numba" and x.dtype is torch.float32 and x.ndim > 1 and x.mT.is_contiguous())
-        or spec.interleaved
-    ):
+    is_transposed = x.ndim > 1 and x.mT.is_contiguous() and not spec.interleaved
+    if not (is_transposed and backend == "numba" and x.dtype is torch.float32):
         return lambda x: allocate(x).copy_(x)
     launch = backends.kernels(backend, "copying").transposed(x.shape[:-2].numel(), x.shape[-1], x.shape[-2])
 

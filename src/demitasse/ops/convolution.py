@@ -16,7 +16,7 @@ from demitasse import backends
 from demitasse.backends import layout, pool
 from demitasse.backends.filters import Filters, Fused
 from demitasse.backends.layout import Spec
-from demitasse.ops._define import is_eager, is_exporting, is_plain, needs_reference
+from demitasse.ops._define import is_exporting, is_plain, needs_reference, suits_float32_kernels
 
 _EMULATED = {
     dtype
@@ -108,11 +108,11 @@ class _Recorded(torch.autograd.Function):
 
 def _has_kernel(x: Tensor, filters: Filters) -> bool:
     """What does not fit goes to the reference, which has the errors for it."""
-    if not (is_eager(x) and x.is_cpu and x.ndim == 4 and x.numel() and backends.choose(x) == "numba"):
+    if not (x.ndim == 4 and suits_float32_kernels(x)):
         return False
     weight = filters.weight
     fits = x.shape[1] == weight.shape[1] and min(filters.fused.sides(x.shape)) > 0
-    return fits and weight.is_cpu and x.dtype == weight.dtype == torch.float32
+    return fits and weight.is_cpu and weight.dtype == torch.float32
 
 
 def convolve_twice(x: Tensor, filters: Filters) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from demitasse import backends
 from demitasse.backends import layout
-from demitasse.ops._define import is_eager
+from demitasse.ops._define import suits_float32_kernels
 
 
 def _spans(first: NDArray[Any], last: NDArray[Any], bins: int, size: int) -> NDArray[np.int64]:
@@ -29,8 +29,7 @@ def pooled_regions(x: Tensor, images: NDArray[np.int64], corners: NDArray[np.int
     """The maximum of each bin, or 0 for one outside `x`. `corners` are rows of left, top, right and bottom."""
     rows = _spans(corners[:, 1], corners[:, 3], bins[0], x.shape[2])
     columns = _spans(corners[:, 0], corners[:, 2], bins[1], x.shape[3])
-    has_kernel = x.is_cpu and x.dtype is torch.float32 and is_eager(x) and backends.choose(x) == "numba"
-    if has_kernel and x.numel() and len(images) and not (x.requires_grad and torch.is_grad_enabled()):
+    if suits_float32_kernels(x) and len(images) and not (x.requires_grad and torch.is_grad_enabled()):
         return backends.kernels("numba", "pooling").regions(layout.dense(x, True), images, rows, columns)
     regions = zip(images.tolist(), rows, columns, strict=True)
     pooled = [_binned(_binned(x[image : image + 1], 2, down), 3, across) for image, down, across in regions]

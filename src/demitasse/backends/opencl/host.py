@@ -19,7 +19,6 @@ from demitasse.backends.layout import Spec, working_type
 
 Run = Callable[..., None]
 
-
 _lock = threading.Lock()  # A kernel object holds its arguments, so it serves one thread at a time.
 
 
