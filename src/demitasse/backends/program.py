@@ -27,6 +27,7 @@ class Program:
         self.launches: list[tuple[Any, list[int]]] = []
         self.copies: dict[object, Buffer] = {}  # For those who add launches: what has been rearranged already.
         self._places = [(_GIVEN + number, 0) for number in range(len(inputs))]
+        self._constants: list[Tensor] = []  # A program owns what it points to.
         self._sizes: dict[int, int] = {}  # Of the buffers that have no place yet.
 
     def new(self, shape: tuple[int, ...], interleaved: bool = True) -> Buffer:
@@ -39,11 +40,11 @@ class Program:
         return Buffer(number, spec)
 
     def _constant(self, x: Tensor) -> int:
+        self._constants.append(x)
         self._places.append((_CONSTANT, x.data_ptr()))
         return len(self._places) - 1
 
     def add(self, launch: Any, *tensors: Buffer | Tensor) -> None:
-        """A `Tensor` must outlive the program."""
         self.launches.append((launch, [x[0] if isinstance(x, tuple) else self._constant(x) for x in tensors]))
 
     def _lay_out(self) -> int:

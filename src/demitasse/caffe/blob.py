@@ -35,7 +35,7 @@ class Slot:
             return torch.from_numpy(self.array).to(device or CPU, copy=True)
         if isinstance(self.pending, tuple):
             self.pending = self.pending[0](self.pending[1])
-        x = torch.full(shape, self._first, dtype=torch.float32) if self.pending is None else self.pending
+        x = torch.full(shape, self._first, dtype=torch.float32, device=CPU) if self.pending is None else self.pending
         return x.to(device)
 
     def exposed(self, shape: Shape) -> Array:

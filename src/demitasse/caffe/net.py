@@ -59,7 +59,9 @@ class Net:
         self._ranges: dict[tuple[int, int], _Range] = {}
         self._varying = self._blobs(graph.varying_values())
         self._keeps_all, self._device = False, CPU
-        self._module.executor.is_sealed = not any(node.layer.training for node in graph.nodes if not node.is_automatic)
+        self._module.executor.weights_are_private = not any(
+            node.layer.training for node in graph.nodes if not node.is_automatic
+        )
         for name, shape in self._module.inputs.items():
             self.blobs[name].reshape(*(0,) if shape is None else shape)
         if None not in self._module.inputs.values():
@@ -100,9 +102,9 @@ class Net:
 
     def _unseal(self) -> None:
         """The program is about to hold a weight, and can then change it at any time."""
-        if not self._keeps_all or self._module.executor.is_sealed:
+        if not self._keeps_all or self._module.executor.weights_are_private:
             self._before_a_change()
-        self._keeps_all, self._module.executor.is_sealed = True, False
+        self._keeps_all, self._module.executor.weights_are_private = True, False
 
     def _index(self, name: str | None, default: int) -> int:
         if name is not None and name not in self._layer_names:
@@ -137,7 +139,7 @@ class Net:
         given = {value: blob.values.tensor(blob.shape, self._device) for value, blob in reads}
         eager = {*map(self.blobs.__getitem__, wanted), *self._varying}
         done = Pass(self._module.executor, given, made)
-        shapes = self._module.executor.checked_shapes(given, made)
+        shapes = self._module.executor.check(given, made).shapes
         if self._keeps_all or not is_repeatable:
             done.compute(tapes=not is_repeatable)
         done.compute(value for value, blob in writes if blob.values.array is not None or blob in eager)

@@ -55,9 +55,9 @@ class _Custom(Layer):
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         return [tuple(map(int, shape)) for shape in self.layer.getMemoryShapes(list(map(list, bottoms)))]
 
-    def forward(self, *bottoms: Tensor) -> list[Tensor]:
+    def forward(self, *bottoms: Tensor) -> tuple[Tensor, ...]:
         tops = self.layer.forward([np.array(x.numpy(force=True), order="C") for x in bottoms])
-        return [torch.from_numpy(np.array(y, np.float32, order="C")).to(bottoms[0].device) for y in tops]
+        return tuple(torch.from_numpy(np.array(y, np.float32, order="C")).to(bottoms[0].device) for y in tops)
 
 
 def registerLayer(type: str, cls: Any) -> None:

@@ -88,7 +88,7 @@ class Net:
             raise ValueError(f"{loading.missing_weights(lacking, self._source)}: assign them with getLayer(name).blobs")
         nodes = [node for node in net.graph.nodes if not node.is_automatic]
         nodes = [node for node, entry in zip(nodes, self._definition.entries, strict=True) if not _is_input(entry)]
-        net.executor.is_sealed = not any(node.layer.training for node in nodes)
+        net.executor.weights_are_private = not any(node.layer.training for node in nodes)
         return net.requires_grad_(False).to(self._device), nodes
 
     def empty(self) -> bool:

@@ -1,5 +1,6 @@
 """Runs of fused steps, each called as one layer would be."""
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -12,6 +13,7 @@ from demitasse.backends import layout
 from demitasse.backends.layout import Spec
 from demitasse.backends.program import Buffer, Program
 from demitasse.memo import Memo
+from demitasse.net import schedule
 from demitasse.net.graph import Node
 from demitasse.net.layers.base import Layer
 from demitasse.net.steps import Step
@@ -125,23 +127,7 @@ class Block(_Named):
 
 
 def gather(nodes: Sequence[Node], keep: Collection[int], planar: bool) -> list[Node]:
-    """Make as few blocks as can be: a step moves up past the other layers that it does not need."""
-    done: list[Node] = []
-    while nodes:
-        steps, later, made, waiting = [], [], set[int](), set[int]()
-        for node in nodes:
-            if isinstance(node.layer, Step) and waiting.isdisjoint(node.inputs):
-                steps.append(node)
-                made.update(node.outputs)
-            elif made.isdisjoint(node.inputs) and waiting.isdisjoint(node.inputs):
-                done.append(node)
-            else:
-                later.append(node)
-                waiting.update(node.outputs)
-        if steps:
-            used = {value for node in later for value in node.inputs}
-            inputs = tuple({value for node in steps for value in node.inputs} - made)
-            outputs = tuple(made & {*keep, *used})
-            done.append(Node(Block(steps, inputs, outputs, {*keep} - used if planar else ()), inputs, outputs))
-        nodes = later
-    return done
+    """Make as few blocks as can be."""
+    final = {*keep} - {value for node in nodes if not isinstance(node.layer, Step) for value in node.inputs}
+    merge = functools.partial(Block, planar=final if planar else ())
+    return schedule.grouped(nodes, keep, lambda node: isinstance(node.layer, Step), merge)

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
 
 from demitasse import backends
-from demitasse.ops._define import is_exporting, is_transformed, operator
+from demitasse.ops._define import operator
+from demitasse.torch_private import has_hooks, is_exporting, is_transformed, never_compiled, tensor_tables
 
 _nets: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
@@ -24,10 +24,10 @@ def handle(net: torch.nn.Module) -> str:
 def _weights(net: Any) -> list[tuple[dict[str, Tensor], str]]:
     """Where each is kept."""
     layers = [node.layer for node in net.graph.nodes]
-    return [(table, name) for layer in layers for table in (layer._parameters, layer._buffers) for name in table]
+    return [(table, name) for layer in layers for table in tensor_tables(layer) for name in table]
 
 
-@_disable_dynamo  # `torch.compiler.disable` would import the compiler here and now.
+@never_compiled
 def _call(name: str, inputs: list[Tensor], given: list[int], keep: list[int], weights: list[Tensor]) -> list[Tensor]:
     net = _nets[name]
     # A write to a weight earlier in the graph may reach its memory only at the graph's end.
@@ -68,7 +68,8 @@ def run(net: Any, given: Mapping[int, Tensor], keep: Sequence[int]) -> list[Tens
         and all(x.is_cpu and x.dtype is torch.float32 for x in inputs)
         and backends.choose(inputs[0]) == "numba"
         and not (torch.is_grad_enabled() and any(x.requires_grad for x in inputs + weights))
-        and all(layer.is_repeatable() and not (layer.training or layer._forward_hooks) for layer in layers)
+        and all(layer.is_repeatable() and not layer.training for layer in layers)
+        and not has_hooks(layers)
         and all(layer.blob_shapes is not None for layer in layers if layer.declared)
     )
     return (

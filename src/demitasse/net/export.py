@@ -61,8 +61,9 @@ def _attempts(net: Net, usual: Shapes) -> Iterator[tuple[dict[int, str], list[Sh
 
 
 def _samples(shapes: Shapes) -> list[Tensor]:
+    """As labels and indices, they are all 0."""
     generator = torch.Generator().manual_seed(0)
-    return [torch.rand(shape, generator=generator) for shape in shapes]  # As labels and indices, they are all 0.
+    return [torch.rand(shape, generator=generator, dtype=torch.float32, device="cpu") for shape in shapes]
 
 
 def _difference(got: Tensor, expected: Tensor) -> float:
@@ -118,7 +119,7 @@ def _as_onnx(program: Any, net: Net, axes: Any) -> tuple[bytes, Run]:
 
     def run(inputs: Sequence[Tensor]) -> list[Tensor]:
         feed = {name: x.numpy() for name, x in zip(net.inputs, inputs, strict=True)}
-        return [torch.as_tensor(y) for y in session.run(None, feed)]
+        return [torch.as_tensor(y, device="cpu") for y in session.run(None, feed)]
 
     return data, run
 

@@ -23,13 +23,18 @@ def _bilinear(shape: Shape) -> Tensor:
     if len(shape) != 4 or shape[2] != shape[3]:
         raise ValueError(f"the bilinear filler is for square kernels, not for {show(shape)}")
     half = math.ceil(shape[3] / 2)
-    taps = 1 - (torch.arange(shape[3]) / half - (2 * half - 1 - half % 2) / (2 * half)).abs()
+    taps = (
+        1
+        - (
+            torch.arange(shape[3], dtype=torch.float32, device="cpu") / half - (2 * half - 1 - half % 2) / (2 * half)
+        ).abs()
+    )
     return torch.outer(taps, taps).expand(shape).contiguous()
 
 
 def fill(filler: Settings, shape: Shape) -> Tensor:
     """Random values come from PyTorch's generator."""
-    x = torch.empty(shape, dtype=torch.float32)
+    x = torch.empty(shape, dtype=torch.float32, device="cpu")
     match filler.type.lower():
         case _ if not x.numel():
             return x
@@ -39,7 +44,7 @@ def fill(filler: Settings, shape: Shape) -> Tensor:
             return x.uniform_(filler.min, filler.max)
         case "gaussian":
             x.normal_(filler.mean, filler.std)
-            return x * (torch.rand(shape) < filler.sparse / (*shape, 1)[0]) if filler.sparse >= 0 else x
+            return x * (torch.rand_like(x) < filler.sparse / (*shape, 1)[0]) if filler.sparse >= 0 else x
         case "positive_unitball":
             rows = x.uniform_().view((*shape, 1)[0], -1)
             return (rows / rows.sum(1, keepdim=True)).view(shape)

@@ -4,6 +4,7 @@ A *value* is a number that stands for one top of one layer. A layer that works i
 blob's name moves on to it: no tensor is ever changed.
 """
 
+import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -80,6 +81,12 @@ class Graph:
         self.blobs = {self.names[value]: value for node in self.nodes for value in node.outputs}
         used = {value for node in self.nodes if not isinstance(node.layer, HDF5Output) for value in node.inputs}
         self.outputs = {name: value for name, value in sorted(self.blobs.items()) if value not in used}
+
+    def with_layers(self, layers: Sequence[Layer]) -> "Graph":
+        """The same wiring, with these in the places of the layers that are not automatic."""
+        other, remaining = copy.copy(self), iter(layers)
+        other.nodes = [node if node.is_automatic else node._replace(layer=next(remaining)) for node in self.nodes]
+        return other
 
     def varying_values(self) -> set[int]:
         """Those whose shapes depend on the data."""

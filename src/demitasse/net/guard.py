@@ -1,7 +1,9 @@
 """Tells whether a net can run fused, and whether the weights that were folded for it have changed."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from itertools import chain
+from operator import attrgetter
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,12 +13,19 @@ from demitasse import backends
 from demitasse.net.layers.base import Layer
 from demitasse.net.parameters import own_tensors
 from demitasse.net.rewrite import FOLDED, READ
-from demitasse.ops._define import PLAIN, is_plain, suits_float32_kernels
+from demitasse.torch_private import PLAIN_TYPES, has_hooks, is_eager, is_plain, tensor_tables
+
+_is_training = attrgetter("training")
 
 
-def suit(inputs: Collection[Tensor]) -> bool:
+def can_fuse(inputs: Collection[Tensor]) -> bool:
     """Whether the kernels take these, here and now."""
-    return bool(inputs) and not torch.is_autocast_enabled("cpu") and all(map(suits_float32_kernels, inputs))
+    if not inputs or not is_eager() or torch.is_autocast_enabled("cpu"):
+        return False
+    for x in inputs:
+        if not (x.is_cpu and x.dtype is torch.float32 and is_plain(x) and x.numel()):
+            return False
+    return backends.choose(x) == "numba"
 
 
 def _is_foldable(x: Tensor) -> bool:
@@ -24,44 +33,48 @@ def _is_foldable(x: Tensor) -> bool:
     return is_plain(x) and x.is_cpu and x.dtype is torch.float32 and is_dense
 
 
+class _Watched(NamedTuple):
+    places: object  # The weights' addresses, strides and sizes.
+    tensors: list[Tensor]  # Held, so that their addresses are not given to others.
+    checksum: Callable[[], bytes] | None  # None if the kernels cannot read them.
+
+
 class Guard:
     """A tensor's version misses writes through `.data`, NumPy and fused optimisers, so its memory is summed instead."""
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._layers = layers
-        watched = [layer for layer in layers if type(layer) in FOLDED + READ]
-        self._tables: list[Any] = [table for layer in watched for table in (layer._parameters, layer._buffers) if table]
-        self._count = sum(len(layer.declared) for layer in watched)
-        self._places: object = None
-        self._checksum: Callable[[], bytes] | None = None
-        self._sum = b""
-        self.generation = 0  # Grows with each change.
+        used = [layer for layer in layers if type(layer) in FOLDED + READ]
+        self._tensors = [table.values() for layer in used for table in tensor_tables(layer) if table]
+        self._count = sum(len(layer.declared) for layer in used)
+        self._watched = _Watched(None, [], None)
 
-    def _is_at_rest(self) -> bool:
-        """Not while it trains, a hook watches a layer, or a weight needs its gradient."""
-        if any([layer.training or layer._forward_hooks or layer._forward_pre_hooks for layer in self._layers]):  # noqa: C419
+    def _is_in_inference(self) -> bool:
+        """Not while a layer trains or has a hook, or a weight needs its gradient."""
+        if any(map(_is_training, self._layers)) or has_hooks(self._layers):
             return False
-        weights = (weight for layer in self._layers for weight in layer._parameters.values() if weight is not None)
-        return not (torch.is_grad_enabled() and any(weight.requires_grad for weight in weights))
+        if not torch.is_grad_enabled():
+            return True
+        weights = chain.from_iterable(tensor_tables(layer)[0].values() for layer in self._layers)
+        return not any(weight is not None and weight.requires_grad for weight in weights)
 
-    def _watch(self, tensors: list[Tensor]) -> None:
-        self._held = [x.detach() for x in tensors]  # So that their memory is not given to others.
-        folded = (x for layer in self._layers if type(layer) in FOLDED for x in own_tensors(layer) if not is_lazy(x))
-        blocks, fits = [(x.data_ptr(), x.numel()) for x in folded], all(map(_is_foldable, tensors))
-        self._checksum = backends.kernels("numba", "checksum").checksum(blocks) if fits else None
+    def _watch(self, tensors: list[Tensor], places: object) -> _Watched:
+        layers = (layer for layer in self._layers if type(layer) in FOLDED)
+        folded = [x.detach() for layer in layers for x in own_tensors(layer) if not is_lazy(x)]
+        checksum = backends.kernels("numba", "checksum").checksum(folded) if all(map(_is_foldable, tensors)) else None
+        return _Watched(places, [x.detach() for x in tensors], checksum)
 
-    def allows(self) -> bool:
-        tensors = [x for table in self._tables for x in table.values()]
-        if len(tensors) != self._count or not self._is_at_rest():  # Fewer, if a layer is pruned or parametrised.
-            return False
-        if not PLAIN.issuperset(map(type, tensors)):
+    def fingerprint(self) -> object | None:
+        """What stays equal for as long as the weights do; or None, if the net cannot run fused now."""
+        tensors = list(chain.from_iterable(self._tensors))
+        if len(tensors) != self._count or not self._is_in_inference():  # Fewer, if a layer is pruned or parametrised.
+            return None
+        if not PLAIN_TYPES.issuperset(map(type, tensors)):
             tensors = [x for x in tensors if not is_lazy(x)]
-            if not PLAIN.issuperset(map(type, tensors)):
-                return False
-        places = [*map(Tensor.data_ptr, tensors)], [*map(Tensor.stride, tensors)]
-        if places != self._places:
-            self._watch(tensors)
-            self._places, self._sum = places, b""
-        if self._checksum and (found := self._checksum()) != self._sum:
-            self._sum, self.generation = found, self.generation + 1
-        return self._checksum is not None
+            if not PLAIN_TYPES.issuperset(map(type, tensors)):
+                return None
+        places = [*map(Tensor.data_ptr, tensors)], [*map(Tensor.stride, tensors)], [*map(Tensor.numel, tensors)]
+        watched = self._watched
+        if places != watched.places:
+            self._watched = watched = self._watch(tensors, places)
+        return watched.checksum and (watched.checksum, watched.checksum())

@@ -13,10 +13,12 @@ from demitasse.net import compiled, parameters, weights
 from demitasse.net.definition import Definition
 from demitasse.net.executor import Executor
 from demitasse.net.graph import Graph, Kinds, make_layers
+from demitasse.net.layer_dict import LayerDict
 from demitasse.net.layers.inputs import Input
 from demitasse.net.limits import Shape
 from demitasse.net.weights import Stored
 from demitasse.ops import _arguments as check
+from demitasse.torch_private import tensor_tables
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
@@ -34,23 +36,19 @@ class Net(torch.nn.Module):
         super().__init__()
         self.name, self.training = net.name, net.is_training
         layers = make_layers(net.entries, net.is_training, kinds)
-        self.graph = Graph(layers, net.entries)
-        self.executor, self.layers = Executor(self.graph), torch.nn.ModuleDict()
+        graph = Graph(layers, net.entries)
+        self.layers = LayerDict(graph)
         self.handle = compiled.handle(self)
         self.register_buffer("_like", torch.empty(0, dtype=torch.float32), persistent=False)
         self.inputs: dict[str, Shape | None] = {}
         self.input_values: dict[str, int] = {}
-        for node in (node for node in self.graph.nodes if not node.is_automatic):
-            layer, key = node.layer, node.layer.layer_name.replace(".", "_")
-            while not key or hasattr(self.layers, key):
-                key += "_"
-            self.layers[key] = layer
-            if isinstance(layer, Input):
+        for node in graph.nodes:
+            if isinstance(layer := node.layer, Input):
                 with layer.blamed:
                     self.inputs.update(zip(layer.top_names, layer.usual_shapes(), strict=True))
                 self.input_values.update(zip(layer.top_names, node.outputs, strict=True))
-        self.outputs, self.blobs = list(self.graph.outputs), list(self.graph.blobs)
-        self.loss_weights = {self.graph.names[value]: weight for value, weight in self.graph.loss_weights.items()}
+        self.outputs, self.blobs = list(graph.outputs), list(graph.blobs)
+        self.loss_weights = {graph.names[value]: weight for value, weight in graph.loss_weights.items()}
         written = [
             Stored(entry.message.name, list(map(weights.to_array, entry.message.blobs))) for entry in net.entries
         ]
@@ -59,6 +57,19 @@ class Net(torch.nn.Module):
             layer.expect(len(entry.blobs))
         parameters.share(layers, net.entries)
         parameters.load(pairs, source or net.source)
+
+    @property
+    def executor(self) -> Executor:
+        return self.layers.current_executor()
+
+    @property
+    def graph(self) -> Graph:
+        return self.executor.graph
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "layers" and not isinstance(value, LayerDict | None):
+            raise TypeError("a net's layers are replaced one by one, as in net.layers[name] = module")
+        super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -90,19 +101,21 @@ class Net(torch.nn.Module):
 
     def as_input(self, name: str, x: Any) -> Tensor:
         """A tensor or an array, on the net's device and of its type."""
-        return check.tensor(f"the input {name!r}", x, 0).to(self._buffers["_like"])
+        return check.tensor(f"the input {name!r}", x, 0).to(tensor_tables(self)[1]["_like"])
 
     def forward(self, /, *inputs: Any, outputs: str | Sequence[str] | None = None, **named: Any) -> dict[str, Tensor]:
         """`outputs` names any blobs to give in place of the net's outputs. Only the layers that they need are run."""
         names = self.outputs if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
-        if unknown := [name for name in names if name not in self.graph.blobs]:
+        executor = self.layers.current_executor()
+        blobs = executor.graph.blobs
+        if unknown := [name for name in names if name not in blobs]:
             raise ValueError(f"the net has no blob {listed(unknown)}; its `blobs` lists those that it has")
         given = {self.input_values[name]: self.as_input(name, x) for name, x in self._by_name(inputs, named).items()}
-        keep = [self.graph.blobs[name] for name in names]
+        keep = [blobs[name] for name in names]
         if torch.compiler.is_compiling():
             tops = compiled.run(self, given, keep)
         else:
-            tops = self.executor.run(given, keep, planar=all(x.is_contiguous() for x in given.values()))
+            tops = executor.run(given, keep, planar=all(x.is_contiguous() for x in given.values()))
         return dict(zip(names, tops, strict=True))
 
     def loss(self, outputs: Mapping[str, Tensor]) -> Tensor:
@@ -113,4 +126,4 @@ class Net(torch.nn.Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights as a `.caffemodel`."""
-        weights.write(Path(path), parameters.stored([node.layer for node in self.graph.nodes if not node.is_automatic]))
+        weights.write(Path(path), parameters.stored(self.layers.current_layers()))

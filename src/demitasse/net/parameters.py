@@ -15,6 +15,7 @@ from demitasse.net import fillers, limits
 from demitasse.net.definition import Entry
 from demitasse.net.layers.base import Blob, Layer
 from demitasse.net.layers.checks import count, require
+from demitasse.net.layers.replacement import Replacement
 from demitasse.net.limits import Shape, show
 from demitasse.net.weights import Stored
 
@@ -79,12 +80,19 @@ def load(pairs: Sequence[tuple[Layer, Stored]], source: str) -> None:
                 tensor.data.copy_(torch.from_numpy(blob).view_as(tensor))
 
 
-def stored(layers: Iterable[Layer]) -> list[Stored]:
-    for layer in (layer for layer in layers if any(map(is_lazy, own_tensors(layer)))):
-        raise ValueError(f"layer {layer.layer_name!r} has no weights yet: run the net once first")
+def stored(layers: Sequence[tuple[str, Layer]]) -> list[Stored]:
+    """The weights of each layer, under the name that comes with it."""
+    for name, layer in layers:
+        if isinstance(layer, Replacement):
+            raise ValueError(
+                f"layer {name!r} was replaced by a {layer.layer_type}, which a .caffemodel cannot hold:"
+                " save net.state_dict() with torch.save"
+            )
+        if any(map(is_lazy, own_tensors(layer))):
+            raise ValueError(f"layer {name!r} has no weights yet: run the net once first")
     return [
-        Stored(layer.layer_name, [np.asarray(x.detach().float().cpu()) for x in layer.tensors()], layer.layer_type)
-        for layer in layers
+        Stored(name, [np.asarray(x.detach().float().cpu()) for x in layer.tensors()], layer.layer_type)
+        for name, layer in layers
     ]
 
 

@@ -64,7 +64,7 @@ class CaffeBackbone(Backbone):
         if not self._net.inputs:
             raise ValueError(f"the backbone {str(options.backbone)!r} has no input")
         self._net.requires_grad_(False).to(device).eval()
-        self._net.executor.is_sealed = True
+        self._net.executor.weights_are_private = True
         self._lacking, self._input = set(self._net.lacking_weights()), next(iter(self._net.input_values.values()))
         self.device, self.dtype = device, torch.float32
         self.preprocessing = _preprocessing(self._net, options.preprocess)
@@ -86,7 +86,7 @@ class CaffeBackbone(Backbone):
                 " `demitasse inspect` lists them"
             )
         keep, executor = tuple(self._values[layer] for layer in layers), self._net.executor
-        needed = [node.layer.layer_name for node, _ in executor.plan((self._input,), keep)]
+        needed = [node.layer.layer_name for node, _ in executor.schedule((self._input,), keep)]
         if lacking := [name for name in needed if name in self._lacking]:
             raise ValueError(loading.missing_weights(lacking, self._source))
         return executor.shapes({self._input: (1, 3, height, width)}, keep)
@@ -100,7 +100,7 @@ class CaffeBackbone(Backbone):
     def sight(self, layer: str) -> Sight:
         side = self.shape(layer, _PROBE, _PROBE)[1]
         found = {self._input: (1, 0, 0)}  # The stride, and the pixels seen before and after a position's first.
-        for node, _ in self._net.executor.plan((self._input,), (self._values[layer],)):
+        for node, _ in self._net.executor.schedule((self._input,), (self._values[layer],)):
             window, bottoms = _window(node.layer), [found[value] for value in node.inputs]
             if not window or len({*window[1]}) > 1 or len({stride for stride, *_ in bottoms}) != 1:
                 return Sight(max(round(_PROBE / side), 1), math.inf)

@@ -84,7 +84,8 @@ class Canvas:
         return cover.clamp_(max=1) if isinstance(cover, Tensor) and cover.min() < 1 else None
 
     def start(self, size: Size) -> Tensor:
-        noise = torch.rand(1, 3, size[1], size[0], generator=torch.Generator().manual_seed(self._options.seed))
+        generator = torch.Generator().manual_seed(self._options.seed)
+        noise = torch.rand(1, 3, size[1], size[0], generator=generator, dtype=torch.float32, device="cpu")
         noise = noise.sub_(0.5).to(self._device)
         picture = self.start_picture or (self.photo if self._options.init == "content" else None)
         if picture is None:

@@ -1,9 +1,11 @@
 """A checksum of memory, in which each word counts by its place. It is no guard against forgery."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from demitasse.backends.numba.launch import Launch, lane_count
 from demitasse.backends.numba.memory import Ptr, lanes, load, located, peek, prefetch, zeros
@@ -25,15 +27,17 @@ def _sum(first: int, last: int, pieces: Ptr, sums: Ptr) -> None:
         sums[item * lanes(sums)] = total
 
 
-def checksum(blocks: Sequence[tuple[int, int]]) -> Callable[[], bytes]:
-    """Of blocks of 4-byte words, each an address and a count. They must outlive each call."""
+def _compute(launch: Launch, size: int, _alive: Sequence[Tensor]) -> bytes:
+    launch.run(sums := torch.from_numpy(np.empty(size, np.int32)))
+    return sums.numpy().tobytes()
+
+
+def checksum(tensors: Sequence[Tensor]) -> Callable[[], bytes]:
+    """Of dense tensors of 4-byte values, as they are at each call."""
+    blocks = [(x.data_ptr(), x.numel()) for x in tensors]
     cut = [(start + 4 * at, min(_PIECE, count - at)) for start, count in blocks for at in range(0, count, _PIECE)]
     # In turns, so that each thread has large and small ones.
     pieces = np.array([piece for turn in range(7) for piece in cut[turn::7]] or [(0, 0)], np.int64)
     launch = Launch(_sum, pieces, torch.int32, items=len(pieces), cost=int(pieces[:, 1].sum()) // 2, lanes=_LANES)
 
-    def compute() -> bytes:
-        launch.run(sums := torch.empty(len(pieces) * _LANES, dtype=torch.int32))
-        return sums.numpy().tobytes()
-
-    return compute
+    return functools.partial(_compute, launch, len(pieces) * _LANES, tensors)

@@ -48,7 +48,7 @@ def _packed(filters: Filters, m: int | None, backward: bool) -> tuple[Tensor, Te
         if backward:
             weight, bias = weight.transpose(0, 1).flip(2, 3), bias.new_zeros(weight.shape[1])
             weight *= 0.25 if filters.fused.pooling == "average" else 1
-        filters.packed[m, backward] = _pack(weight, m), F.pad(bias, (0, _LANES))
+        filters.packed.setdefault((m, backward), (_pack(weight, m), F.pad(bias, (0, _LANES))))
     return filters.packed[m, backward]
 
 

@@ -76,7 +76,7 @@ class Launch:
         values: list[float] = []
         compiled = kernel(body, self._bind(arguments, values), lanes)
         self.function, self._pack, self._tail = compiled.function, compiled.pack_frame, compiled.pack_others(*values)
-        self.scratch_bytes = self._scratch * self._workers
+        self._compiled, self.scratch_bytes = compiled, self._scratch * self._workers
 
     def _bind(self, arguments: tuple[Any, ...], values: list[float]) -> Form:
         """Gives their form, and adds what goes into the frame to `values`."""

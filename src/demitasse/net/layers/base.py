@@ -83,7 +83,7 @@ class Layer(torch.nn.Module):
 
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         """The shapes of the tops. Raises `ValueError` for bottoms that do not fit."""
-        like = next(iter(self.tensors()), torch.empty(0))
+        like = next(iter(self.tensors()), torch.empty(0, dtype=torch.float32, device="cpu"))
         with torch.no_grad():
             return [tuple(top.shape) for top in as_tuple(self.forward(*map(like.new_zeros, bottoms)))]
 
@@ -130,8 +130,8 @@ class Elementwise(Layer):
         return bottoms[:1]
 
 
-def as_tuple(tops: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
-    return (tops,) if isinstance(tops, Tensor) else tuple(tops)
+def as_tuple(tops: Any) -> tuple[Any, ...]:
+    return tuple(tops) if isinstance(tops, (tuple, list)) else (tops,)
 
 
 def type_key(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,21 +17,25 @@ BLAMED = ValueError, RuntimeError, IndexError, OverflowError
 class Blame(NamedTuple):
     """A context in which an error comes to name a layer."""
 
-    name: str
-    kind: str
+    layer_name: str
+    layer_type: str
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, BLAMED):
-            raise named(error, *self) from error
+            raise named(error, self) from error
 
 
-def named(error: Exception, name: str, kind: str) -> Exception:
+def named(error: Exception, layer: Any) -> Exception:
+    """The error with the layer's name in front, unless it has one already."""
+    prefix = (
+        f"layer {layer.layer_name!r} ({layer.layer_type}): " if layer and not str(error).startswith("layer ") else ""
+    )
     if isinstance(error, torch.OutOfMemoryError):
-        return torch.OutOfMemoryError(f"layer {name!r} ({kind}): {error}")
-    return ValueError(f"layer {name!r} ({kind}): {str(error).partition(chr(10))[0]}")
+        return torch.OutOfMemoryError(f"{prefix}{error}")
+    return ValueError(prefix + str(error).partition("\n")[0])
 
 
 def require(condition: object, complaint: str) -> None:

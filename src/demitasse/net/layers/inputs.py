@@ -57,8 +57,8 @@ class DummyData(Layer):
     def is_repeatable(self) -> bool:
         return all(filler.type == "constant" for filler in self._fillers)
 
-    def forward(self) -> list[Tensor]:
-        return [x.to(self.get_buffer("like")) for x in map(fillers.fill, self._fillers, self._shapes)]
+    def forward(self) -> tuple[Tensor, ...]:
+        return tuple(x.to(self.get_buffer("like")) for x in map(fillers.fill, self._fillers, self._shapes))
 
 
 @built_in("Parameter")

@@ -101,14 +101,14 @@ class Convolution(_Weighted):
         convolve, (_, stride, pad, dilation) = (F.conv1d, F.conv2d, F.conv3d)[x.ndim - 3], self.window
         return convolve(self.filled_up(x), weight, bias, stride, pad, dilation, self.groups)
 
-    def forward(self, *bottoms: Tensor) -> list[Tensor]:
+    def forward(self, *bottoms: Tensor) -> tuple[Tensor, ...]:
         axis = axis_of(self.p.axis, bottoms[0].shape)
         if axis == 1:
-            return [widely(self._slide, x, *self.tensors()) for x in bottoms]
+            return tuple(widely(self._slide, x, *self.tensors()) for x in bottoms)
         tops = [
             widely(self._slide, x.reshape(count(x.shape[:axis]), *x.shape[axis:]), *self.tensors()) for x in bottoms
         ]
-        return [y.view(*bottoms[0].shape[:axis], *y.shape[1:]) for y in tops]
+        return tuple(y.view(*bottoms[0].shape[:axis], *y.shape[1:]) for y in tops)
 
 
 @built_in("ConvolutionDepthwise", "DepthwiseConvolution")

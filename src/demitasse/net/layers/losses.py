@@ -66,10 +66,10 @@ class SoftmaxWithLoss(_Classifying):
         # The floor is for the value alone, so that a hopeless sample still learns.
         return -(chosen - chosen.detach()) - chosen.detach().clamp(min=math.log(torch.finfo(torch.float32).tiny))
 
-    def forward(self, scores: Tensor, labels: Tensor, *others: Tensor) -> list[Tensor]:
+    def forward(self, scores: Tensor, labels: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
         (rows, column, ignored), axis = self._rows(scores, labels), self._axis(scores.shape)
         loss = self._normalised(self._terms(rows.log_softmax(1), column, *others), ignored, count(scores.shape[:axis]))
-        return [loss] if len(self.top_names) == 1 else [loss, scores.softmax(axis)]
+        return (loss,) if len(self.top_names) == 1 else (loss, scores.softmax(axis))
 
 
 @built_in("InfogainLoss")
@@ -182,11 +182,11 @@ class Accuracy(_Classifying):
         require(1 <= self.p.top_k <= classes, f"top_k must be from 1 to {classes}, got {self.p.top_k}")
         return [(), (classes,)][: len(self.top_names)]
 
-    def forward(self, scores: Tensor, labels: Tensor) -> list[Tensor]:
+    def forward(self, scores: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
         rows, column, ignored = self._rows(scores.detach(), labels)
         own, later = rows.gather(1, column), torch.arange(rows.shape[1], device=rows.device) > column
         is_right = (torch.where(later, rows >= own, rows > own).sum(1) < self.p.top_k) & ~ignored
         zeros = column.new_zeros(rows.shape[1])
         right, counted = (zeros.scatter_add(0, column[:, 0], flags.long()) for flags in (is_right, ~ignored))
         shares = [right.sum() / counted.sum().clamp(min=1), right / counted.clamp(min=1)]
-        return [share.to(scores.dtype) for share in shares[: len(self.top_names)]]
+        return tuple(share.to(scores.dtype) for share in shares[: len(self.top_names)])

@@ -9,7 +9,7 @@ from torch import Tensor
 from demitasse.net.layers.base import Layer, built_in
 from demitasse.net.layers.checks import MANY, count, require, require_axes
 from demitasse.net.limits import Shape, show
-from demitasse.ops._define import is_exporting
+from demitasse.torch_private import is_exporting
 
 
 def _lstm_unit(c: Tensor, gates: Tensor, goes_on: Tensor) -> tuple[Tensor, Tensor]:
@@ -76,7 +76,7 @@ class RNN(Layer):
     def _step(self, gates: Tensor, state: Sequence[Tensor], goes_on: Tensor) -> list[Tensor]:
         return [gates.tanh()]
 
-    def forward(self, x: Tensor, goes_on: Tensor, *others: Tensor) -> list[Tensor]:
+    def forward(self, x: Tensor, goes_on: Tensor, *others: Tensor) -> tuple[Tensor, ...]:
         weight, bias, *rest = self.tensors()
         inputs = F.linear(x.reshape(*x.shape[:2], count(x.shape[2:])), weight, bias)
         if self._statics:
@@ -90,7 +90,7 @@ class RNN(Layer):
         if not (self._exposed or is_exporting()):
             self.state = [h.detach().clone() for h in state]
         y = F.linear(torch.stack(hidden), *rest[1:]).tanh() if self._own else torch.stack(hidden)
-        return [y, *(h[None] for h in state[: self._exposed])]
+        return y, *(h[None] for h in state[: self._exposed])
 
 
 @built_in("LSTM")

@@ -61,5 +61,5 @@ class Filter(Layer):
         require(fits, f"its last bottom needs one value for each row of the others: {', '.join(map(show, bottoms))}")
         return data
 
-    def forward(self, *bottoms: Tensor) -> list[Tensor]:
-        return [x[bottoms[-1].flatten() != 0] for x in bottoms[:-1]]
+    def forward(self, *bottoms: Tensor) -> tuple[Tensor, ...]:
+        return tuple(x[bottoms[-1].flatten() != 0] for x in bottoms[:-1])

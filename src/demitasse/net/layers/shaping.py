@@ -18,8 +18,8 @@ class Split(Layer):
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         return bottoms * len(self.top_names)
 
-    def forward(self, x: Tensor) -> list[Tensor]:
-        return [x] * len(self.top_names)
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        return (x,) * len(self.top_names)
 
 
 @built_in("Reshape")

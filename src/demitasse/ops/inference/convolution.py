@@ -108,7 +108,7 @@ def _phases(weight: Tensor, axis: int, stride: int, pad: int) -> tuple[Tensor, i
     """Along one axis: a kernel for each result among `stride` in a row, on a new first axis; and their padding."""
     size = weight.shape[axis]
     before, after = (size - 1 - pad) // stride, (stride - 1 + pad) // stride
-    taps = torch.arange(stride)[:, None] + pad - stride * torch.arange(-before, after + 1)
+    taps = torch.arange(stride, device="cpu")[:, None] + pad - stride * torch.arange(-before, after + 1, device="cpu")
     taps = taps.where((taps >= 0) & (taps < size), size)
     return F.pad(weight.movedim(axis, -1), (0, 1))[..., taps].movedim(-2, 0).movedim(-1, axis), before
 
