@@ -1,13 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint pytest bench bench-nets bench-corners bench-style gpu-check schema
+.PHONY: demo test test-all lint quick-tests slow-tests bench bench-nets bench-corners bench-style gpu-check schema
 
 demo: .venv/installed
 	mkdir -p out
 	$(BIN)/demitasse stylize examples/coffee.png examples/starry_night.jpg -o out/demo.png
 
-test: lint pytest
+test: lint quick-tests
+
+test-all: test slow-tests
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
@@ -16,13 +18,18 @@ lint: .venv/installed-test
 	$(BIN)/lint-imports
 
 # Idle threads sleep, as the test processes share the cores.
-pytest: .venv/installed-test .venv/opencv5
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+quick-tests: .venv/installed-test .venv/opencv5
+	$(PYTEST) -m "not slow"
+
+slow-tests: .venv/installed-test
+	$(PYTEST) -m slow
 
 bench: .venv/installed-bench bench-style $(if $(DEMITASSE_TEST_DATA),bench-nets bench-corners)
-	$(BIN)/python -m benchmarks
-	$(BIN)/python -m benchmarks.opencl
-	$(BIN)/python -m benchmarks.large
+	$(BIN)/python -m benchmarks.layers
+	$(BIN)/python -m benchmarks.layers.opencl
+	$(BIN)/python -m benchmarks.style.large
 
 bench-nets: .venv/installed-bench .venv/installed-test .venv/opencv5
 	$(BIN)/python -m benchmarks.nets $(ARGS)
@@ -34,7 +41,7 @@ bench-style: .venv-style/installed
 	.venv-style/bin/python -m benchmarks.style $(ARGS)
 
 schema: .venv/installed-test
-	$(BIN)/python -m grpc_tools.protoc -Isrc --descriptor_set_out=src/demitasse/net/caffe.binpb demitasse/net/caffe.proto
+	$(BIN)/python -m grpc_tools.protoc -Isrc --descriptor_set_out=src/demitasse/net/formats/caffe.binpb demitasse/net/formats/caffe.proto
 
 # Uses the PyTorch, Triton and pytest that $(PYTHON) already has.
 gpu-check:

@@ -16,6 +16,23 @@ os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # Or PoCL compiles
 
 def pytest_addoption(parser):
     parser.addoption("--shard", default="0/1", help="I/N: run the I-th of N equal shares of the tests")
+    parser.addoption("--without-programs", action="store_true", help="run fused layers one by one, to see what notices")
+
+
+def _is_sweep(item):
+    """Each type compiles its own kernels, and Triton's interpreter is slow: the quick tests take a part of both."""
+    given = getattr(getattr(item, "callspec", None), "params", {})
+    backend, dtype = given.get("backend"), given.get("dtype", torch.float32)
+    if backend == "triton":
+        return not (
+            item.originalname.startswith("test_matches") and dtype == torch.float32 and given["case"].size < 3000
+        )
+    return backend in ("numba", "opencl") and dtype != torch.float32 and item.originalname.startswith("test_matches")
+
+
+def pytest_itemcollected(item):
+    if _is_sweep(item):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(trylast=True)
@@ -46,6 +63,14 @@ def _quicker_interpreter():
         from triton.runtime.interpreter import interpreter_builder as builder
 
         builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _programs(request):
+    if request.config.getoption("without_programs"):
+        from demitasse.net.fusion.block import Block
+
+        Block.forward = lambda block, *inputs: block._wiring.run(inputs)
 
 
 @pytest.fixture

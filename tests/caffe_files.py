@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from demitasse.net import weights
-from demitasse.style import vgg
+from demitasse.net.formats import weights
+from demitasse.style.features import vgg
 
 RECORDED = Path(__file__).parent / "data/caffe"
 CASES = sorted(path.parent for path in RECORDED.glob("*/case.json"))
@@ -101,3 +101,11 @@ def small_ssd(settings="keep_top_k: 20 background_label_id: 0"):
         f"DetectionOutput offsets scores priors > boxes | detection_output_param {{ num_classes: 3 {nms} {settings} }}",
         shapes=[(1, 3, 27, 35)],
     )
+
+
+XAVIER = 'weight_filler { type: "xavier" } bias_filler { type: "gaussian" }'
+
+
+def convolution(wiring, outputs, kernel=3, more=""):
+    window = f"num_output: {outputs} kernel_size: {kernel} pad: {kernel // 2}"
+    return f"Convolution {wiring} | convolution_param {{ {window} {more} {XAVIER} }}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 import demitasse as dt
+from tests import private_cases
 
 DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 LAYOUTS = ("contiguous", "channels_last", "strided")
@@ -29,7 +30,7 @@ class Case:
         return f"{self.layer} {'x'.join(map(str, self.shape))} {self.settings}".strip()
 
     def __call__(self, x):
-        return getattr(dt, self.layer)(x, **self.arguments)
+        return (getattr(private_cases, self.layer, None) or getattr(dt, self.layer))(x, **self.arguments)
 
     def input(self, dtype=torch.float32, layout="contiguous", device="cpu"):
         generator = torch.Generator().manual_seed(0)
@@ -107,6 +108,54 @@ TESTED = [
     case("data_normalize", 101, steps=["returns", "additive", "center"]),
     case("data_normalize", 2, 3, 4, steps=[]),
     case("data_normalize", 9, 2, 5, steps=["additive"], ignore_channels=[0]),
+]
+
+# The private operations, in float32. `private_cases.py` says how each is called.
+PRIVATE = [
+    case("convolution", 2, 5, 9, 11, outputs=7),
+    case("convolution", 1, 70, 19, 23, outputs=67, activation="relu"),
+    case("convolution", 2, 3, 13, 9, outputs=20, pad=(0, 2), activation="relu", pool="MAX"),
+    case("convolution", 1, 9, 11, 14, outputs=17, activation="relu", pool="AVE"),
+    case("convolution", 1, 64, 25, 27, outputs=96, groups=2, activation="relu", pool="MAX"),
+    case("convolution", 3, 21, 7, 9, outputs=21, residual=True, activation="relu"),
+    case("convolution", 2, 3, 23, 31, outputs=37, kernel=(7, 5), stride=2, pad=(3, 1), activation="prelu"),
+    case("convolution", 1, 130, 9, 7, outputs=5, kernel=1, pad=0, activation="leaky", pool="MAX"),
+    case("convolution", 1, 8, 15, 13, outputs=18, dilation=(2, 3), pad=2, activation="relu6"),
+    case("convolution", 2, 24, 9, 8, outputs=48, groups=12, stride=(1, 2)),
+    case("convolution", 2, 21, 17, 19, outputs=21, groups=21, activation="relu6"),
+    case("convolution", 1, 32, 30, 41, outputs=32, groups=32, kernel=5, stride=2, pad=2, activation="prelu"),
+    case("convolution", 2, 9, 5, 7, outputs=9, groups=9, kernel=1, pad=0, residual=True),
+    case("convolution", 2, 5, 7, 9, outputs=6, kernel=4, stride=2, transposed=True, activation="prelu"),
+    case("convolution", 1, 21, 6, 5, outputs=21, groups=21, kernel=(5, 8), stride=3, transposed=True, pool="MAX"),
+    case("concatenate", 2, 37, 13, 17, outputs=((5, 1), (40, 3))),
+    case("concatenate", 2, 3, 5, 7),
+    case("concatenate", 3, 11, 4),
+    case("pooling", 2, 19, 9, 11, method="MAX", kernel=3, stride=2),
+    case("pooling", 1, 3, 40, 51, method="AVE", kernel=3, stride=2, pad=2),
+    case("pooling", 2, 64, 7, 7, method="AVE", kernel=(7, 2), stride=2, rounds_up=False),
+    case("inner_product", 1, 41, 5, 11, outputs=37, activation="relu"),
+    case("inner_product", 50, 1100, outputs=9, activation="prelu"),
+    case("inner_product", 4, 7, 3, outputs=2, activation="leaky"),
+    case("softmax", 2, 21, 9, 7, axis=1),
+    case("softmax", 2, 1500, 2, axis=-1),
+    case("softmax", 3, 2500, axis=1),
+    case("l2_normalize", 2, 37, 9, 7),
+    case("l2_normalize", 5, 3),
+    case("split", 2, 21, 5, 7, sizes=(1, 17, 3)),
+    case("shuffle", 2, 24, 5, 7, groups=3),
+    case("crop", 2, 3, 9, 11, corner=(2, 1), sides=(5, 10)),
+    case("crop", 1, 19, 9, 11, corner=(0, 3), sides=(9, 2)),
+    case("reshape", 2, 70, 9, 8, to=(2, 1680, 3)),
+    case("move_channels_last", 2, 12, 5, 7),
+    case("roi_pooling", 2, 21, 13, 17, regions=50, bins=(3, 7)),
+    case("detection", 2, 300, 3, code="CENTER_SIZE", most=100, kept=20),
+    case("detection", 1, 77, 2, code="CORNER", most=1000, kept=-1),
+    case("outliers", 7, 3, 40, 211, values=("nan", "-inf", -3e38, -9999, 40)),
+    case("outliers", 3, 5, values=(1e4,)),
+    case("squared_distance", 1, 19, 23, 29),
+    case("squared_distance", 1, 3, 3),
+    case("boxes", 1, 5, 9, 11, edges=((1, 8, 0, 7),)),
+    case("boxes", 1, 19, 9, 11, edges=((0, 9, 2, 11), (3, 5, 0, 4), (4, 4, 1, 3))),
 ]
 
 # Timed in float32, contiguous and channels-last.

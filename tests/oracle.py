@@ -12,8 +12,7 @@ import torch
 import demitasse as dt
 from demitasse import backends
 from demitasse.backends import pool
-from demitasse.memo import Memo
-from demitasse.ops import _define
+from demitasse.ops import operation
 
 ON_GPU = torch.cuda.is_available() and os.environ.get("TRITON_INTERPRET") != "1"
 
@@ -43,18 +42,31 @@ def assert_close(got, expected):
 
 
 @contextmanager
+def fresh_plans():
+    """For a test that patches what plans are made from."""
+    operation.prepare.cache_clear()
+    try:
+        yield
+    finally:
+        operation.prepare.cache_clear()
+
+
+@contextmanager
 def fenced_outputs():
     """New buffers start as NaN, and a kernel that writes outside one fails the test."""
     fences = []
 
-    def empty(spec, x):
-        memory = torch.full((spec.size + 2 * _FENCE,), math.nan, dtype=spec.dtype, device=x.device)
+    def empty(spec, device, _):
+        first = math.nan if spec.dtype.is_floating_point else -1
+        memory = torch.full((spec.size + 2 * _FENCE,), first, dtype=spec.dtype, device=device)
         memory[:_FENCE] = memory[-_FENCE:] = 7
         fences.extend([memory[:_FENCE], memory[-_FENCE:]])
         return memory.new_empty(0).set_(memory.untyped_storage(), _FENCE, spec.shape, spec.strides)
 
-    allocator = mock.patch.object(pool, "allocator", lambda spec, *_: functools.partial(empty, spec))
-    with allocator, mock.patch.object(_define, "_plans", Memo(512)):
+    def allocator(spec, device):
+        return functools.partial(empty, spec, device)
+
+    with mock.patch.multiple(pool, allocator=allocator, like_allocator=allocator), fresh_plans():
         yield
     assert all((fence == 7).all() for fence in fences)
 

@@ -11,18 +11,18 @@ __version__ = "0.2.0"
 _HOMES = {
     "Layer": "net.layers.base",
     "accelerate": "nn",
-    "data_normalize": "ops.data_normalize",
+    "data_normalize": "ops.layers.data_normalize",
     "empty_cache": "backends.pool",
-    "gram": "ops.gram",
-    "install": "standins",
+    "gram": "ops.layers.gram",
+    "install": "compat",
     "load": "net.loading",
-    "lrn": "ops.lrn",
-    "mvn": "ops.mvn",
+    "lrn": "ops.layers.lrn",
+    "mvn": "ops.layers.mvn",
     "register_layer": "net.layers.base",
     "save_style": "style.api",
     "stylize": "style.api",
     "stylize_folder": "style.api",
-    "tv_loss": "ops.tv_loss",
+    "tv_loss": "ops.layers.tv_loss",
     "use_backend": "backends",
 }
 __all__ = [
@@ -50,15 +50,15 @@ if TYPE_CHECKING:
     from demitasse import caffe, dnn, nn
     from demitasse.backends import use_backend
     from demitasse.backends.pool import empty_cache
+    from demitasse.compat import install
     from demitasse.net.layers.base import Layer, register_layer
     from demitasse.net.loading import load
     from demitasse.nn import accelerate
-    from demitasse.ops.data_normalize import data_normalize
-    from demitasse.ops.gram import gram
-    from demitasse.ops.lrn import lrn
-    from demitasse.ops.mvn import mvn
-    from demitasse.ops.tv_loss import tv_loss
-    from demitasse.standins import install
+    from demitasse.ops.layers.data_normalize import data_normalize
+    from demitasse.ops.layers.gram import gram
+    from demitasse.ops.layers.lrn import lrn
+    from demitasse.ops.layers.mvn import mvn
+    from demitasse.ops.layers.tv_loss import tv_loss
     from demitasse.style.api import save_style, stylize, stylize_folder
 else:
 

@@ -6,18 +6,18 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from demitasse.ops import _steps
-from demitasse.ops import gram as _gram
-from demitasse.ops import lrn as _lrn
-from demitasse.ops import mvn as _mvn
-from demitasse.ops import tv_loss as _tv_loss
-from demitasse.ops._arguments import Data, flag
-from demitasse.ops._steps import PerChannel
-from demitasse.ops.data_normalize import data_normalize
-from demitasse.ops.gram import gram
-from demitasse.ops.lrn import local_response_norm, lrn
-from demitasse.ops.mvn import mvn
-from demitasse.ops.tv_loss import tv_loss
+from demitasse.ops.arguments import Data, flag
+from demitasse.ops.layers import gram as _gram
+from demitasse.ops.layers import lrn as _lrn
+from demitasse.ops.layers import mvn as _mvn
+from demitasse.ops.layers import normalizer_steps
+from demitasse.ops.layers import tv_loss as _tv_loss
+from demitasse.ops.layers.data_normalize import data_normalize
+from demitasse.ops.layers.gram import gram
+from demitasse.ops.layers.lrn import local_response_norm, lrn
+from demitasse.ops.layers.mvn import mvn
+from demitasse.ops.layers.normalizer_steps import PerChannel
+from demitasse.ops.layers.tv_loss import tv_loss
 
 __all__ = ["LRN", "MVN", "DataNormalizer", "Gram", "LocalResponseNorm", "TVLoss", "accelerate"]
 
@@ -118,9 +118,9 @@ class DataNormalizer(_Layer):
             "output_range": output_range,
             "ignore_channels": ignore_channels,
         }
-        _steps.program(*given.values())
+        normalizer_steps.pipeline(*given.values())
         flag("across_data_and_label", across_data_and_label)
-        frozen = {name: _steps.frozen(name, value) for name, value in given.items()}
+        frozen = {name: normalizer_steps.frozen(name, value) for name, value in given.items()}
         super().__init__(**frozen, across_data_and_label=across_data_and_label, label_data_channel=label_data_channel)
 
     def forward(self, x: Data, label: Data | None = None) -> Data | tuple[Data, Data]:

@@ -9,6 +9,8 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+from demitasse._support.errors import InputError
+
 LARGEST_SIZE = 16383  # WebP's limit, the least of the output formats'.
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 _LARGEST_WEIGHT = 1e12
@@ -26,7 +28,7 @@ def _integer(name: str, value: Any, least: int, most: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be an integer, got {value!r}")
     if not least <= int(value) <= most:
-        raise ValueError(f"{name} must be from {least} to {most}, got {value}")
+        raise InputError(f"{name} must be from {least} to {most}, got {value}")
     return int(value)
 
 
@@ -34,7 +36,7 @@ def _number(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, got {value!r}")
     if not 0 <= float(value) <= _LARGEST_WEIGHT:
-        raise ValueError(f"{name} must be from 0 to 1e12, got {value}")
+        raise InputError(f"{name} must be from 0 to 1e12, got {value}")
     return float(value)
 
 
@@ -51,9 +53,9 @@ def _shares(name: str, weights: Sequence[Any]) -> list[float]:
     try:
         numbers = [float(weight) if isinstance(weight, str) else weight for weight in weights]
     except ValueError:
-        raise ValueError(f"the weights in {name} must be numbers, got {', '.join(map(str, weights))}") from None
+        raise InputError(f"the weights in {name} must be numbers, got {', '.join(map(str, weights))}") from None
     if not (total := sum(_number(f"a weight in {name}", number) for number in numbers)):
-        raise ValueError(f"{name} needs a weight above 0")
+        raise InputError(f"{name} needs a weight above 0")
     return [float(number) / total for number in numbers]
 
 
@@ -72,29 +74,53 @@ def layer_shares(name: str, layers: Layers) -> dict[str, float]:
 class StyleOptions:
     size: int | str = _option(512, str, "The long side of the picture, in pixels; or full, for the photograph's own.")
     iterations: int | None = _option(None, int, "Steps at the final size. By default, until it stops improving.")
-    scales: int | None = _option(None, int, "Sizes to work through, each twice the last. By default, chosen.")
+    scales: int | None = _option(
+        None, int, "Number of sizes to work through, each twice the last. By default, automatic."
+    )
     content_weight: float = _option(1.0, float, "How closely to keep to the photograph.")
     style_weight: float = _option(20.0, float, "How strongly to apply the style.")
     tv_weight: float = _option(1.0, float, "How much to smooth.")
     style_scale: float = _option(1.0, float, "The size of the strokes: the painting's long side over the picture's.")
     backbone: File = _option("vgg16", str, "vgg16, vgg19, a .safetensors or .pth file of either, or a Caffe .prototxt.")
-    precision: str = _option("auto", str, "With auto, bfloat16 on a GPU that has it.", "auto", "float32", "bfloat16")
+    precision: str = _option(
+        "auto",
+        str,
+        "Number format of the network. auto is bfloat16 on a GPU that has it.",
+        "auto",
+        "float32",
+        "bfloat16",
+    )
     device: Any = _option(None, str, "A PyTorch device, such as cpu or cuda:1. By default, a GPU if there is one.")
     max_memory: int | str | None = _option(
-        None, str, "Work in tiles to stay below this, such as 4GB, and what is free."
+        None, str, "Memory limit, such as 4GB. Larger pictures are painted in tiles."
     )
-    seed: int = _option(0, int, "Seeds the noise of the start.")
-    preprocess: str | None = _option(None, str, "What a backbone file expects.", None, "torchvision", "caffe")
-    backbone_weights: File | None = _option(None, Path, "A Caffe backbone's. By default, the .caffemodel of its name.")
+    seed: int = _option(0, int, "Random seed for the starting noise.")
+    preprocess: str | None = _option(
+        None, str, "The input convention that a backbone file was trained with.", None, "torchvision", "caffe"
+    )
+    backbone_weights: File | None = _option(
+        None, Path, "The weights of a Caffe backbone. By default, the .caffemodel beside it."
+    )
     blend: str | Sequence[float] | None = _option(None, str, "A weight for each style, such as 3,1. By default, equal.")
     mask: Any = _option(None, list[Path], "A picture that is white where to paint: one, or one for each style.")
     colors: str = _option(
-        "style", str, "Keep the photograph's, or match the painting's to them first.", "style", "keep", "match"
+        "style",
+        str,
+        "The painting's colours (style), the photograph's (keep), or the painting recoloured (match).",
+        "style",
+        "keep",
+        "match",
     )
     init: Any = _option("content", str, "What to start from: content, noise, or a picture.")
-    content_layers: Layers = _option(None, str, "Such as relu3_2,relu4_2:2, where 2 is a weight. By default, relu4_2.")
-    style_layers: Layers = _option(None, str, "Likewise. By default, relu1_1,relu2_1,relu3_1,relu4_1,relu5_1.")
-    pooling: str = _option("max", str, "Average pooling gives softer strokes.", "max", "average")
+    content_layers: Layers = _option(
+        None, str, "Layers that define the content, with weights if you like: relu3_2,relu4_2:2. Default: relu4_2."
+    )
+    style_layers: Layers = _option(
+        None, str, "Layers that define the style, with weights if you like. Default: relu1_1,relu2_1,...,relu5_1."
+    )
+    pooling: str = _option(
+        "max", str, "Pooling in the network. Average pooling gives softer strokes.", "max", "average"
+    )
     resume: bool = _option(False, bool, "Go on from the checkpoint beside the output.")
     checkpoint_every: float = _option(20.0, float, "The seconds between checkpoints.")
     save_every: int | None = _option(None, int, "Write a numbered frame beside the output after every so many steps.")
@@ -105,7 +131,7 @@ class StyleOptions:
         for option in fields(self):
             choices, value = option.metadata["choices"], getattr(self, option.name)
             if choices and value not in choices:
-                raise ValueError(
+                raise InputError(
                     f"{option.name} must be one of {', '.join(map(repr, filter(None, choices)))}, got {value!r}"
                 )
         if not isinstance(self.backbone, str | os.PathLike):
@@ -117,7 +143,7 @@ class StyleOptions:
     def _normalised(self) -> dict[str, Any]:
         size = self.size.strip().lower() if isinstance(self.size, str) else self.size
         if isinstance(size, str) and size != "full" and not size.isdecimal():
-            raise ValueError(f"size must be a number of pixels, or 'full'; got {self.size!r}")
+            raise InputError(f"size must be a number of pixels, or 'full'; got {self.size!r}")
         found: dict[str, Any] = {"seed": _integer("seed", self.seed, 0, 2**63 - 1)}
         found["size"] = (
             size if size == "full" else _integer("size", int(size) if isinstance(size, str) else size, 1, LARGEST_SIZE)
@@ -136,7 +162,7 @@ class StyleOptions:
     def style_size(self, size: int) -> int:
         """The painting's long side, for a picture's."""
         if not 1 <= round(size * self.style_scale) <= LARGEST_SIZE:
-            raise ValueError(
+            raise InputError(
                 f"style_scale times size must be from 1 to {LARGEST_SIZE}, got {self.style_scale} × {size}"
             )
         return round(size * self.style_scale)
@@ -151,7 +177,7 @@ class StyleOptions:
             return math.inf
         match = re.fullmatch(r"\s*(\d+\.?\d*)\s*((?:[kmgt]i?)?)b?\s*", str(self.max_memory).lower())
         if not match:
-            raise ValueError(f"max_memory must be a number of bytes or a size such as '4GB', got {self.max_memory!r}")
+            raise InputError(f"max_memory must be a number of bytes or a size such as '4GB', got {self.max_memory!r}")
         return float(match[1]) * _UNITS[match[2]]
 
 

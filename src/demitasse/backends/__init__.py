@@ -1,8 +1,8 @@
 """The back ends, and which one a tensor takes.
 
-A back end is a package with one module for each operation. A module has `forward` and `backward`, which take the
-`Spec` of the input, that of the result, and the checked arguments. They give a function that fills `y` from `(x, y)`,
-or `dx` from `(x, dy, dx)`. The tensors are dense and not empty.
+A back end has a module for each operation that it runs, listed in its `kernels.py`. A module's `forward` takes a
+`Plan`, the buffers of the inputs and of the outputs, and the checked arguments, and adds the launches that fill the
+outputs. Its `backward` does the same for `(x, dy, dx)`. The buffers are dense and not empty.
 """
 
 import functools
@@ -10,11 +10,12 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from importlib.util import find_spec
-from types import ModuleType
+from typing import Any
 
 from torch import Tensor
+
+from demitasse._support.errors import InputError
 
 NAMES = ("numba", "triton", "opencl", "reference")
 _HAS_TRITON = find_spec("triton") is not None
@@ -27,7 +28,7 @@ _REMEDIES = {
 
 def _checked(name: str, source: str) -> str:
     if name not in NAMES:
-        raise ValueError(f"{source} must be one of {', '.join(map(repr, NAMES))}, got {name!r}")
+        raise InputError(f"{source} must be one of {', '.join(map(repr, NAMES))}, got {name!r}")
     return name
 
 
@@ -65,7 +66,7 @@ def choose(x: Tensor) -> str:
         return "numba" if x.is_cpu else "triton" if x.is_cuda and _HAS_TRITON else "reference"
     kind = "cuda" if name == "triton" and not _INTERPRETS_TRITON else "cpu"
     if name != "reference" and x.device.type != kind:
-        raise ValueError(f"the back end {name!r} runs {kind.upper()} tensors, got one on {x.device}")
+        raise InputError(f"the back end {name!r} runs {kind.upper()} tensors, got one on {x.device}")
     return name
 
 
@@ -74,16 +75,26 @@ def describe(backend: str) -> str:
     if backend == "reference":
         return "plain PyTorch, on any device"
     try:
-        return kernels(backend, "host").describe()
+        return kernels(backend).describe()
     except OSError as error:
         return str(error)
 
 
 @functools.cache
-def kernels(backend: str, operation: str) -> ModuleType:
-    """The module that runs an operation on a back end."""
+def kernels(backend: str) -> Any:
+    """A back end's `kernels.py`. It is imported on first use, as each brings a compiler with it."""
     try:
-        return import_module(f"demitasse.backends.{backend}.{operation}")
+        if backend == "numba":
+            from demitasse.backends.numba import kernels as on_cpu
+
+            return on_cpu
+        if backend == "triton":
+            from demitasse.backends.triton import kernels as on_cuda
+
+            return on_cuda
+        from demitasse.backends.opencl import kernels as on_opencl
+
+        return on_opencl
     except ModuleNotFoundError as error:
         if error.name not in _REMEDIES:
             raise

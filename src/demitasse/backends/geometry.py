@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from demitasse.backends.layout import Spec
+from demitasse.backends.spec import Spec
 
 INT32_SIZE = 1 << 29  # Smaller tensors take 32-bit offsets, with room for those of masked neighbours.
 
@@ -14,17 +14,17 @@ class Matrices(NamedTuple):
     m: int
     n: int
     k: int
-    interleaved: bool  # Whether each is stored transposed.
+    channels_last: bool  # Whether each is stored transposed.
 
 
 def matrices(x: Spec, axis: int) -> Matrices:
-    # At axis 1 the order within a row does not matter, so channels-last counts as planar.
+    # At axis 1 the order within a row does not matter, so channels-last counts as contiguous.
     sizes = math.prod(x.shape[: axis - 1]), x.shape[axis - 1], math.prod(x.shape[axis:])
-    return Matrices(*sizes, x.interleaved and axis == 2)
+    return Matrices(*sizes, x.channels_last and axis == 2)
 
 
 class Planes(NamedTuple):
-    """Memory as `(slabs, positions, stride)`: a slab is one plane, or a sample of `stride` interleaved planes."""
+    """Memory as `(slabs, positions, stride)`: a slab is one plane, or a sample of `stride` channels-last planes."""
 
     slabs: int
     positions: int

@@ -17,7 +17,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from demitasse.backends.layout import Spec
+from demitasse.backends.spec import Spec
 
 SMALLEST = 1 << 20  # The C library keeps smaller blocks itself.
 CAPACITY = 1 << 29  # Bytes of idle blocks.
@@ -36,6 +36,7 @@ _loops: list[float] = []  # The `_SPARE` of each that is running.
 
 _ARRAY_TYPES: dict[torch.dtype, type] = {
     torch.int8: np.int8,
+    torch.int64: np.int64,
     torch.float16: np.float16,
     torch.bfloat16: np.int16,
     torch.float32: np.float32,
@@ -89,8 +90,7 @@ def _give_back(loan: weakref.ref[NDArray[np.generic]]) -> None:
 def looping(in_tiles: bool = False) -> Iterator[None]:
     """For a loop that needs the same blocks again and again: none is dropped until it ends, and then all are.
 
-    Tiles differ a little in size, so which block would serve for half its size is luck. None does, which makes the
-    total a little larger, but certain.
+    In tiles, a block is reused only up to 1.7× the request, so that peak memory is predictable.
     """
     empty_cache()
     _trim(0)
@@ -133,14 +133,19 @@ def _template(dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.empty(0, dtype=dtype, device=device)
 
 
-def allocator(spec: Spec, source: Spec | None, device: torch.device) -> Callable[[Tensor], Tensor]:
-    """A function that makes an uninitialised tensor of `spec`, when given one of `source` on the device."""
-    shape, dtype, size = spec.shape, spec.dtype, spec.size * spec.dtype.itemsize
-    is_pooled = size >= SMALLEST and device.type == "cpu"
-    if spec == source and size and not is_pooled:
-        return torch.empty_like
-    strides = spec.strides
-    if not is_pooled:
+def _is_pooled(spec: Spec, device: torch.device) -> bool:
+    return spec.size * spec.dtype.itemsize >= SMALLEST and device.type == "cpu"
+
+
+def like_allocator(spec: Spec, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """As `allocator`, but sooner, for a function that will be given a dense tensor of `spec` itself."""
+    return torch.empty_like if spec.size and not _is_pooled(spec, device) else allocator(spec, device)
+
+
+def allocator(spec: Spec, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """A function that makes an uninitialised tensor of `spec`. It takes any tensor, as `torch.empty_like` does."""
+    shape, dtype, strides, size = spec.shape, spec.dtype, spec.strides, spec.size * spec.dtype.itemsize
+    if not _is_pooled(spec, device):
         template = _template(dtype, device)
         return lambda _: template.new_empty_strided(shape, strides)
     array_type, byte_strides = np.dtype(_ARRAY_TYPES[dtype]), [stride * dtype.itemsize for stride in strides]

@@ -9,10 +9,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from demitasse._support.errors import InputError
 from demitasse.backends.pool import CPU
 from demitasse.net import limits
+from demitasse.net.formats.weights import Array
 from demitasse.net.limits import Shape
-from demitasse.net.weights import Array
 
 Deferred = tuple[Callable[[int], Tensor], int]  # What computes a value, and which.
 
@@ -132,7 +133,7 @@ class Weight(Blob):
 
     def reshape(self, *dims: int) -> None:
         if dims != self.shape:
-            raise ValueError("a layer's blob cannot change its shape: change the prototxt")
+            raise InputError("a layer's blob cannot change its shape: change the prototxt")
 
     def upload(self) -> None:
         """Bring the tensor up to date with the array, after either has changed or the net has moved."""

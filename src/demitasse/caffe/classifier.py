@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from demitasse.caffe import io
 from demitasse.caffe.net import Net
 from demitasse.caffe.proto.caffe_pb2 import TEST
-from demitasse.net.sources import Source
-from demitasse.net.weights import Array
+from demitasse.net.formats.sources import Source
+from demitasse.net.formats.weights import Array
 
 
 class Classifier(Net):

@@ -9,11 +9,12 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
-from demitasse import pictures
+from demitasse._support import images
+from demitasse._support.errors import InputError
 from demitasse.backends import forks
 from demitasse.caffe.proto import caffe_pb2
-from demitasse.net.schema import MESSAGES, Message
-from demitasse.net.weights import Array, to_array
+from demitasse.net.formats.schema import MESSAGES, Message
+from demitasse.net.formats.weights import Array, to_array
 
 __all__ = [
     "Transformer", "array_to_blobproto", "array_to_datum", "blobproto_to_array", "caffe_pb2", "datum_to_array",
@@ -45,13 +46,13 @@ def datum_to_array(datum: Message) -> NDArray[Any]:
 
 def load_image(filename: str | os.PathLike[str], color: bool = True) -> Array:
     """`(H, W, 3)` RGB from 0 to 1, as a viewer shows it; without `color`, grey as `(H, W, 1)`."""
-    image = pictures.open_picture(filename, None, "input").convert("RGB" if color else "L")
+    image = images.open_picture(filename, None, "input").convert("RGB" if color else "L")
     return np.atleast_3d(np.asarray(image, np.float32)) / np.float32(255)
 
 
 def resize_image(im: NDArray[Any], new_dims: Sequence[int], interp_order: int = 1) -> Array:
     if interp_order not in _INTERPOLATIONS:
-        raise ValueError(f"interp_order must be 0, 1 or 3, got {interp_order!r}")
+        raise InputError(f"interp_order must be 0, 1 or 3, got {interp_order!r}")
     forks.guard()
     planes = torch.from_numpy(np.array(im, np.float32)).permute(2, 0, 1)[None]
     resized = F.interpolate(planes, tuple(map(int, new_dims)), mode=_INTERPOLATIONS[interp_order])
@@ -61,7 +62,7 @@ def resize_image(im: NDArray[Any], new_dims: Sequence[int], interp_order: int = 
 def central_crop(image: NDArray[Any], height: int, width: int) -> NDArray[Any]:
     top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
     if min(top, left) < 0:
-        raise ValueError(f"a crop of {height}×{width} does not fit in a picture of {image.shape[0]}×{image.shape[1]}")
+        raise InputError(f"a crop of {height}×{width} does not fit in a picture of {image.shape[0]}×{image.shape[1]}")
     return image[top : top + height, left : left + width]
 
 
@@ -89,7 +90,7 @@ class Transformer:
 
     def _shape(self, in_: str) -> tuple[int, ...]:
         if in_ not in self.inputs:
-            raise ValueError(f"{in_!r} is not one of the inputs {list(self.inputs)}")
+            raise InputError(f"{in_!r} is not one of the inputs {list(self.inputs)}")
         return tuple(self.inputs[in_])
 
     def preprocess(self, in_: str, data: NDArray[Any]) -> Array:
@@ -108,12 +109,12 @@ class Transformer:
 
     def set_transpose(self, in_: str, order: Sequence[int]) -> None:
         if sorted(order) != list(range(len(self._shape(in_)) - 1)):
-            raise ValueError(f"{order} is no order of the axes of a sample of {in_!r}")
+            raise InputError(f"{order} is no order of the axes of a sample of {in_!r}")
         self.transpose[in_] = order
 
     def set_channel_swap(self, in_: str, order: Sequence[int]) -> None:
         if len(order) != self._shape(in_)[1]:
-            raise ValueError(f"{order} is no order of the {self._shape(in_)[1]} channels of {in_!r}")
+            raise InputError(f"{order} is no order of the {self._shape(in_)[1]} channels of {in_!r}")
         self.channel_swap[in_] = order
 
     def set_raw_scale(self, in_: str, scale: float) -> None:
@@ -129,7 +130,7 @@ class Transformer:
         shape, mean = self._shape(in_)[1:], np.asarray(mean)
         mean = mean[:, None, None] if mean.ndim == 1 else mean[None] if mean.ndim == 2 else mean
         if mean.ndim != 3 or len(mean) != shape[0]:
-            raise ValueError(f"a mean of shape {mean.shape} does not fit the {shape[0]} channels of {in_!r}")
+            raise InputError(f"a mean of shape {mean.shape} does not fit the {shape[0]} channels of {in_!r}")
         if mean.shape[1:] not in ((1, 1), shape[1:]):
             mean = resize_image(mean.transpose(1, 2, 0), shape[1:]).transpose(2, 0, 1)
         self.mean[in_] = mean

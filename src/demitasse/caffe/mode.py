@@ -5,6 +5,7 @@ import warnings
 
 import torch
 
+from demitasse._support.errors import InputError
 from demitasse.backends.pool import CPU
 
 
@@ -28,7 +29,7 @@ def set_mode_gpu() -> None:
 
 def set_device(index: int) -> None:
     if torch.cuda.is_available() and not 0 <= index < torch.cuda.device_count():
-        raise ValueError(f"the device must be from 0 to {torch.cuda.device_count() - 1}, got {index}")
+        raise InputError(f"the device must be from 0 to {torch.cuda.device_count() - 1}, got {index}")
     _mode.index = index
 
 

@@ -9,16 +9,18 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
+from demitasse._support.errors import InputError
 from demitasse.backends.pool import CPU
 from demitasse.caffe import mode
 from demitasse.caffe.blob import Blob, Weight
 from demitasse.caffe.passes import Pass
-from demitasse.net import definition, loading, parameters, sources
-from demitasse.net import weights as weight_files
+from demitasse.net import loading, parameters
+from demitasse.net.formats import definition, sources
+from demitasse.net.formats import weights as weight_files
+from demitasse.net.formats.sources import Source
+from demitasse.net.formats.weights import Array
 from demitasse.net.graph import Node
 from demitasse.net.layers.inputs import Input
-from demitasse.net.sources import Source
-from demitasse.net.weights import Array
 
 
 class LayerView(NamedTuple):
@@ -76,7 +78,7 @@ class Net:
         weights: Source | None = None,
     ) -> None:
         if phase not in (0, 1):
-            raise ValueError(f"phase must be caffe.TRAIN or caffe.TEST, got {phase!r}")
+            raise InputError(f"phase must be caffe.TRAIN or caffe.TEST, got {phase!r}")
         net = definition.read(prototxt, "test" if phase else "train", stages or (), level)
         self._module, complaint = loading.build(net, weights)
         if net.forces_backward:
@@ -108,7 +110,7 @@ class Net:
 
     def _index(self, name: str | None, default: int) -> int:
         if name is not None and name not in self._layer_names:
-            raise ValueError(f"the net has no layer {name!r}")
+            raise InputError(f"the net has no layer {name!r}")
         return default if name is None else self._layer_names.index(name)
 
     def _range(self, start: int, end: int) -> _Range:
@@ -155,7 +157,7 @@ class Net:
 
     def _fill(self, arrays: Mapping[str, ArrayLike], names: Sequence[str], side: str) -> None:
         if arrays and set(arrays) != set(names):
-            raise ValueError(f"the arguments {sorted(arrays)} do not match the net's {side}, {list(names)}")
+            raise InputError(f"the arguments {sorted(arrays)} do not match the net's {side}, {list(names)}")
         for name, given in arrays.items():
             blob, array = self.blobs[name], np.asarray(given)
             if side == "inputs" and array.shape != blob.shape and (array.ndim == len(blob.shape) or not blob.count):
@@ -183,7 +185,7 @@ class Net:
         for index in range(first, last - 1, -1):
             node, done = self._nodes[index], self._passes[index]
             if done is None and node.inputs and not all(top.gradient.is_zero for top in self._blobs(node.outputs)):
-                raise ValueError(f"layer {node.layer.layer_name!r} has had no forward, which a backward needs")
+                raise InputError(f"layer {node.layer.layer_name!r} has had no forward, which a backward needs")
             if done and not isinstance(node.layer, Input):
                 done.backward(node, self._blobs(node.inputs), self._blobs(node.outputs), self.layers[index].blobs)
         names = [*(self.inputs if end is None else self._names(self._nodes[last].inputs)), *(diffs or ())]
@@ -194,7 +196,7 @@ class Net:
         arrays = {name: np.asarray(array, np.float32) for name, array in inputs.items()}
         lengths = set(map(len, arrays.values()))
         if len(lengths) != 1 or not (total := lengths.pop()):
-            raise ValueError("forward_all needs the net's inputs, each with the same number of samples")
+            raise InputError("forward_all needs the net's inputs, each with the same number of samples")
         batch, parts = self.blobs[self.inputs[0]].num or total, []
         for start in range(0, total, batch):
             padding = max(start + batch - total, 0)

@@ -26,6 +26,7 @@ class Pass:
     def __init__(self, executor: Executor, given: dict[int, Tensor], made: Sequence[int]) -> None:
         self._executor, self._made, self.values = executor, made, given
         self._tapes: dict[tuple[int, ...], Tape] = {}
+        self._has_all = False
 
     def _taping(self, node: Node, bottoms: list[Tensor]) -> Any:
         if node.layer.is_repeatable():
@@ -35,12 +36,15 @@ class Pass:
 
     def compute(self, wanted: Iterable[int] | None = None, tapes: bool = False) -> None:
         """By default, all. Those that are `wanted` are about to become arrays."""
+        if self._has_all:
+            return
         if missing := [value for value in (self._made if wanted is None else wanted) if value not in self.values]:
             with torch.no_grad():
                 results = self._executor.run(
                     self.values, missing, self._taping if tapes else None, not tapes, wanted is not None
                 )
             self.values.update(zip(missing, results, strict=True))
+        self._has_all = wanted is None
 
     def value(self, value: int) -> Tensor:
         self.compute([value])

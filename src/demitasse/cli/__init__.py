@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import demitasse
+from demitasse._support.errors import MISTAKES
 from demitasse.cli import convert, info, inspect, run, save_style, serve, stylize, time
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -43,6 +44,6 @@ def main() -> None:
         status = app(prog_name="demitasse", standalone_mode=False)
     except typer.TyperException as error:
         status = _complain(error.format_message(), 2)
-    except (ValueError, TypeError, OSError) as error:
+    except MISTAKES as error:  # Anything else is a bug of ours, and shows its traceback.
         status = _complain(str(error), 1)
     sys.exit(status)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from demitasse._support.files import check_output
 from demitasse.cli import models
-from demitasse.files import check_output
 
 
 def convert(

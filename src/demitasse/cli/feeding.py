@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from demitasse import pictures
+from demitasse._support import images
+from demitasse._support.errors import InputError
 from demitasse.caffe.io import resize_image
 from demitasse.cli import models
-from demitasse.net import limits, weights
+from demitasse.net import limits
+from demitasse.net.formats import weights
+from demitasse.net.formats.weights import Array
 from demitasse.net.limits import Shape
-from demitasse.net.weights import Array
 
 
 def read_array(path: Path, role: str) -> NDArray[Any]:
@@ -24,7 +26,7 @@ def read_array(path: Path, role: str) -> NDArray[Any]:
     except FileNotFoundError:
         raise FileNotFoundError(f"the {role} {str(path)!r} does not exist") from None
     except (ValueError, TypeError, EOFError, AttributeError) as error:
-        raise ValueError(f"the {role} {str(path)!r} is not a .npy file of numbers: {error}") from None
+        raise InputError(f"the {role} {str(path)!r} is not a .npy file of numbers: {error}") from None
 
 
 def read_mean(text: str) -> NDArray[Any]:
@@ -35,7 +37,7 @@ def read_mean(text: str) -> NDArray[Any]:
     try:
         return np.array(re.split(r"\s*,\s*|\s+", text.strip()), np.float32).reshape(-1, 1, 1)
     except ValueError:
-        raise ValueError(f"--mean must be numbers, or a .npy or .binaryproto file; got {text!r}") from None
+        raise InputError(f"--mean must be numbers, or a .npy or .binaryproto file; got {text!r}") from None
 
 
 class Preparation(NamedTuple):
@@ -49,13 +51,13 @@ class Preparation(NamedTuple):
             return image.height, image.width
         sides = (usual or ())[2:] if self.size is None else models.whole_numbers("--size", self.size)[::-1]
         if len(sides) > 2 or not min(sides):
-            raise ValueError(f"--size must be a width and a height, such as 300x300, or 'full'; got {self.size!r}")
+            raise InputError(f"--size must be a width and a height, such as 300x300, or 'full'; got {self.size!r}")
         limits.check_blob("the picture", (3, sides[0], sides[-1]))
         return sides[0], sides[-1]
 
     def picture(self, image: Image.Image, usual: Shape | None) -> Array:
         if usual and not (len(usual) == 4 and usual[1] in (1, 3)):
-            raise ValueError(f"the net's input is {limits.show(usual)}, which is no picture: give a .npy file")
+            raise InputError(f"the net's input is {limits.show(usual)}, which is no picture: give a .npy file")
         pixels = np.atleast_3d(np.asarray(image.convert("L" if usual and usual[1] == 1 else "RGB")))
         x = resize_image(pixels[..., ::-1] if self.order == "bgr" else pixels, self._sides(image, usual))
         return self.normalised(x.transpose(2, 0, 1)[None])
@@ -64,14 +66,14 @@ class Preparation(NamedTuple):
         if self.mean.size == 1:
             return (x - self.mean.item()) * np.float32(self.scale)
         if x.ndim != 4 or x.shape[1] != len(self.mean):
-            raise ValueError(f"--mean has {len(self.mean)} channels, but the input is {limits.show(x.shape)}")
+            raise InputError(f"--mean has {len(self.mean)} channels, but the input is {limits.show(x.shape)}")
         mean = resize_image(self.mean.transpose(1, 2, 0), x.shape[2:]).transpose(2, 0, 1)
         return (x - mean) * np.float32(self.scale)
 
     def read(self, path: Path, usual: Shape | None) -> tuple[Array, Image.Image | None]:
         """The input, and the picture if the file is one."""
         if path.suffix.lower() != ".npy":
-            image = pictures.open_picture(path, None, "input")
+            image = images.open_picture(path, None, "input")
             return self.picture(image, usual), image
         x = read_array(path, "input")
         return self.normalised(x[None] if usual and x.ndim == len(usual) - 1 else x), None

@@ -11,7 +11,7 @@ def info() -> None:
     import torch
 
     from demitasse import backends
-    from demitasse.style import weights
+    from demitasse.style.features import weights
 
     libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "numba", "numpy", "pillow"))
     print(f"demitasse {demitasse.__version__}\nPython {platform.python_version()}, {libraries}\n\nBack ends")

@@ -25,7 +25,8 @@ def inspect(
         flops = layer.flops([found[value] for value in node.inputs], tops)
         size = sum(x.numel() for x in layer.tensors())
         counts = [f"{number:,}" if number else "" for number in (size, flops)]
-        rows.append((layer.layer_name, layer.layer_type, ", ".join(map(show, tops)), counts[0], counts[1]))
+        kind = f"{layer.layer_type} (frozen: {', '.join(frozen)})" if (frozen := layer.frozen()) else layer.layer_type
+        rows.append((layer.layer_name, kind, ", ".join(map(show, tops)), counts[0], counts[1]))
         work += flops
     total = sum(x.numel() for x in dict.fromkeys(net.state_dict(keep_vars=True).values()))
     models.print_table([*rows, ("total", "", "", f"{total:,}", f"{work:,}")], 2)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from demitasse._support.errors import InputError
+
 if TYPE_CHECKING:
     from demitasse.net.module import Net
 
@@ -19,11 +21,12 @@ Shapes = Annotated[
 
 
 def load(prototxt: Path, weights: Path | None, phase: str = "test", needs_weights: bool = False) -> "Net":
-    from demitasse.net import definition, loading
+    from demitasse.net import loading
+    from demitasse.net.formats import definition
 
     net, complaint = loading.build(definition.read(prototxt, phase), weights)
     if complaint:
-        raise ValueError(complaint)
+        raise InputError(complaint)
     if needs_weights and weights is None and any(net.layers[name].declared for name in net.layers):
         typer.echo("demitasse: no weights were given, so the fillers' values are used", err=True)
     return net
@@ -31,17 +34,17 @@ def load(prototxt: Path, weights: Path | None, phase: str = "test", needs_weight
 
 def whole_numbers(option: str, text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"\s*\d{1,18}(\s*[,x× ]\s*\d{1,18})*\s*", text):
-        raise ValueError(f"{option} must be whole numbers with commas between them, got {text!r}")
+        raise InputError(f"{option} must be whole numbers with commas between them, got {text!r}")
     return tuple(map(int, re.findall(r"\d+", text)))
 
 
 def input_shapes(net: "Net", given: Sequence[str] | None) -> list[tuple[int, ...]]:
     if len(given or ()) > len(net.inputs):
-        raise ValueError(f"--shape is given {len(given or ())} times, but the net's inputs are {list(net.inputs)}")
+        raise InputError(f"--shape is given {len(given or ())} times, but the net's inputs are {list(net.inputs)}")
     shapes = [whole_numbers("--shape", text) for text in given or ()]
     for name, shape in list(net.inputs.items())[len(shapes) :]:
         if shape is None:
-            raise ValueError(
+            raise InputError(
                 f"the prototxt gives no shape for the input {name!r}: give --shape for each of {list(net.inputs)}"
             )
         shapes.append(shape)

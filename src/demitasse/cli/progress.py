@@ -7,7 +7,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from demitasse.style.results import Step
+    from demitasse.style.io.results import Step
 
 _LOG_INTERVAL = 10  # Seconds between lines of progress, where there is no terminal to redraw.
 

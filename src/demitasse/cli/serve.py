@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+from demitasse._support.extras import need
 from demitasse.cli.style_options import with_style_options
-from demitasse.extras import need
 from demitasse.options import StyleOptions
 
 _OPTIONS = "iterations backbone backbone_weights preprocess content_layers style_layers precision device max_memory"

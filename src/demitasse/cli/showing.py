@@ -12,7 +12,12 @@ from demitasse.net.limits import show
 
 
 def _label(number: int, labels: Sequence[str]) -> str:
-    return printable(labels[number]) if number < len(labels) else f"class {number}"
+    return printable(labels[number]) if labels else f"class {number}"
+
+
+def class_count(y: NDArray[Any]) -> int:
+    """Of a blob with one score a class; else 0."""
+    return y.size if y.ndim > 1 and y.size == y.shape[1] > 1 else 0
 
 
 def boxes(y: NDArray[Any], threshold: float, image: Image.Image | None) -> NDArray[Any]:
@@ -42,6 +47,6 @@ def print_blob(name: str, y: NDArray[Any], top: int, labels: Sequence[str]) -> N
     """The best classes of a blob with one score a class, and else its range."""
     extent = f", from {y.min():.4g} to {y.max():.4g}" if y.size > 1 else f", {y.item():.6g}" if y.size else ""
     print(f"  {printable(name)}: {show(y.shape)}{extent}")
-    if y.ndim > 1 and y.size == y.shape[1] > 1:
+    if class_count(y):
         for number in np.argsort(-y.ravel(), kind="stable")[:top]:
             print(f"    {y.flat[number]:.4f}  {_label(number, labels)}")

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import demitasse
+from demitasse._support.errors import InputError
+from demitasse._support.files import check_output
 from demitasse.cli.progress import progress_bar
 from demitasse.cli.style_options import with_style_options
-from demitasse.files import check_output
 from demitasse.options import StyleOptions
 
 if TYPE_CHECKING:
-    from demitasse.style.results import Result, Step
+    from demitasse.style.io.results import Result, Step
 
 _STOPPED = 130
 
@@ -39,7 +40,7 @@ def _running(patience: timedelta) -> Iterator[tuple[Callable[["Step"], None], bo
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
     with progress_bar(_is_first_rank()) as show:
-        from demitasse.style import ranks
+        from demitasse.style.tiling import ranks
 
         with ranks.launched(patience) as distributed:
             yield show, distributed
@@ -52,12 +53,11 @@ def _announce(result: "Result") -> None:
 
 
 def _paint(content: Path | None, styles: list[Path], output: Path | None, options: dict[str, Any]) -> None:
-    from demitasse import pictures
-    from demitasse.style import saving
+    from demitasse._support import images, saving
 
     wanted = output or Path(f"{content.stem[:30] if content else 'texture'}_{styles[0].stem[:30]}.png")
     if _is_first_rank():
-        check_output(output or saving.free_name(wanted), saving.FORMATS, pictures.files_of(content, *styles))
+        check_output(output or saving.free_name(wanted), saving.FORMATS, images.files_of(content, *styles))
     last: list[Step] = []
     try:
         with _running(timedelta(minutes=30)) as (show, distributed):
@@ -101,7 +101,7 @@ def _paint_folder(folder: Path, styles: list[Path], output: Path | None, options
         print("Stopped early; the same command goes on from here")
         raise typer.Exit(_STOPPED) from None
     if failures:
-        raise ValueError(
+        raise InputError(
             f"{len(failures)} of the photographs failed: {', '.join(repr(path.name) for path in failures)}"
         )
 
@@ -130,7 +130,7 @@ def stylize(
         raise typer.BadParameter("give a painting after the photograph", param_hint="STYLE")
     styles, is_folder = [content] * texture + (style or []), content.is_dir() and not texture
     if format and not is_folder:
-        raise ValueError("--format is for a folder of photographs: for one, the output's ending gives the format")
+        raise InputError("--format is for a folder of photographs: for one, the output's ending gives the format")
     if is_folder:
         _paint_folder(content, styles, output, options | {"format": format or "png"})
     else:

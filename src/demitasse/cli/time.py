@@ -18,7 +18,7 @@ def time(
     """Time each layer of a Caffe model, forward and backward, on random input."""
     import torch
 
-    from demitasse.devices import usable_device
+    from demitasse._support.devices import usable_device
     from demitasse.net import profile
 
     net, target = models.load(prototxt, weights, phase), usable_device(device)

@@ -5,7 +5,7 @@ from typing import Any
 
 from demitasse.dnn.layers import registerLayer, unregisterLayer
 from demitasse.dnn.net import Net
-from demitasse.net.sources import Source
+from demitasse.net.formats.sources import Source
 
 __all__ = ["Net", "readNet", "readNetFromCaffe", "registerLayer", "unregisterLayer"]
 replaced: dict[str, Any] = {}  # OpenCV's own functions, where `install` has put ours.

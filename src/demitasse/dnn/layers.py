@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from demitasse.net.definition import Entry
+from demitasse.net.formats.definition import Entry
+from demitasse.net.formats.weights import Array
 from demitasse.net.graph import Kinds
-from demitasse.net.layers import detection, own
+from demitasse.net.layers import detection, normalisation
 from demitasse.net.layers.base import Layer, type_key
 from demitasse.net.limits import Shape
-from demitasse.net.weights import Array
+from demitasse.ops.layers.mvn import mvn
 
 _registered: dict[str, list[type]] = {}
 
@@ -34,12 +35,12 @@ class _DetectionOutput(detection.DetectionOutput):
         return torch.from_numpy(padded)
 
 
-class _MVN(own.MVN):
+class _MVN(normalisation.MVN):
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         return bottoms
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._module[0].forward(x)
+        return mvn(x, *self.arguments)
 
 
 class _Custom(Layer):

@@ -10,15 +10,18 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from demitasse._support.errors import InputError
 from demitasse.dnn import layers
-from demitasse.net import definition, loading, module, sources, weights
-from demitasse.net.blocks import Block
-from demitasse.net.definition import Entry
+from demitasse.net import loading, module
+from demitasse.net.formats import definition, sources, weights
+from demitasse.net.formats.definition import Entry
+from demitasse.net.formats.sources import Source
+from demitasse.net.formats.weights import Array, Stored
+from demitasse.net.fusion.block import Block
+from demitasse.net.fusion.fused_layers import FusedLayer
 from demitasse.net.graph import Node
 from demitasse.net.layers.base import BUILT_IN, type_key
 from demitasse.net.layers.inputs import Input
-from demitasse.net.sources import Source
-from demitasse.net.weights import Array, Stored
 
 _CUDA_TARGETS = 6, 7  # DNN_TARGET_CUDA and DNN_TARGET_CUDA_FP16.
 
@@ -85,7 +88,7 @@ class Net:
         own = [entry for entry in stored if entry.name not in custom]
         net = loading.assemble(self._definition, own, self._source, layers.kinds(custom))
         if lacking := net.lacking_weights():
-            raise ValueError(f"{loading.missing_weights(lacking, self._source)}: assign them with getLayer(name).blobs")
+            raise InputError(f"{loading.missing_weights(lacking, self._source)}: assign them with getLayer(name).blobs")
         nodes = [node for node in net.graph.nodes if not node.is_automatic]
         nodes = [node for node, entry in zip(nodes, self._definition.entries, strict=True) if not _is_input(entry)]
         net.executor.weights_are_private = not any(node.layer.training for node in nodes)
@@ -104,7 +107,7 @@ class Net:
     def getLayer(self, layerId: int | str) -> Layer:
         number = self.getLayerId(layerId) if isinstance(layerId, str) else int(layerId)
         if not 1 <= number <= len(self._layers):
-            raise ValueError(f"the net has no layer {layerId!r}")
+            raise InputError(f"the net has no layer {layerId!r}")
         return self._layers[number - 1]
 
     def getUnconnectedOutLayers(self) -> NDArray[np.int32]:
@@ -130,7 +133,7 @@ class Net:
     def setInput(self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike = 0) -> None:
         """The input becomes `(blob - mean) * scalefactor`. `mean` has a value for each channel, or else 0."""
         if (name or next(iter(self._input_names), "")) not in self._input_names:
-            raise ValueError(f"the net has no input {name!r}: its inputs are {self._input_names}")
+            raise InputError(f"the net has no input {name!r}: its inputs are {self._input_names}")
         x = np.array(blob, np.float32, order="C")
         for channel, value in enumerate([mean] if type(mean) is int else np.ravel(mean)):
             if value and channel < (*x.shape, 0, 0)[1]:
@@ -148,7 +151,7 @@ class Net:
     def _value(self, name: str | None, net: module.Net, nodes: list[Node]) -> int:
         if name and name not in self._ids:
             if name not in net.graph.blobs:
-                raise ValueError(f"the net has no layer {name!r}")
+                raise InputError(f"the net has no layer {name!r}")
             return net.graph.blobs[name]
         node = nodes[self._ids[name] - 1] if name else nodes[-1]
         return (node.outputs or node.inputs)[0]
@@ -163,7 +166,7 @@ class Net:
         names = [wanted] if wanted is None or isinstance(wanted, str) else wanted
         given = {net.input_values[name]: x.to(self._device) for name, x in self._inputs.items()}
         self._times.clear()
-        tops = net.executor.run(given, [self._value(name, net, nodes) for name in names], self._timed, planar=True)
+        tops = net.executor.run(given, [self._value(name, net, nodes) for name in names], self._timed, contiguous=True)
         arrays = tuple(np.array(y.numpy(force=True), order="C", ndmin=1) for y in tops)
         return arrays if names is wanted else arrays[0]
 
@@ -172,8 +175,9 @@ class Net:
         import cv2
 
         times: Counter[Any] = Counter()
-        for step, nanoseconds in self._times.items():  # Layers that are fused count as the first of them.
-            times.update(step.times() if isinstance(step, Block) else {getattr(step, "layer", step): nanoseconds})
+        for layer, nanoseconds in self._times.items():  # Layers that are fused count as the first of them.
+            first = layer.layers[0] if isinstance(layer, FusedLayer) else layer
+            times.update(layer.times() if isinstance(layer, Block) else {first: nanoseconds})
         ticks = np.array([times[node.layer] for node in self._built[1]] if self._built else [], float)
         ticks *= cv2.getTickFrequency() / 1e9
         return int(ticks.sum()), ticks

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from demitasse import backends
-from demitasse.ops._define import operator
-from demitasse.torch_private import has_hooks, is_exporting, is_transformed, never_compiled, tensor_tables
+from demitasse._support.torch_private import has_hooks, is_exporting, is_transformed, never_compiled, tensor_tables
+from demitasse.ops.operators import define_operator
 
 _nets: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
@@ -37,7 +37,7 @@ def _call(name: str, inputs: list[Tensor], given: list[int], keep: list[int], we
         for table, key, _, new in stale:
             table[key] = new
         with torch.no_grad():
-            tops = net.executor.run(dict(zip(given, inputs, strict=True)), keep, planar=True)
+            tops = net.executor.run(dict(zip(given, inputs, strict=True)), keep, contiguous=True)
             return [y.clone(memory_format=torch.contiguous_format) for y in tops]
     finally:
         for table, key, old, _ in stale:
@@ -54,7 +54,7 @@ def _fake(name: str, inputs: list[Tensor], given: list[int], keep: list[int], we
     ]
 
 
-_operator = operator(
+_operator = define_operator(
     "net", "(str name, Tensor[] inputs, int[] given, int[] keep, Tensor[] weights) -> Tensor[]", _call, _fake
 )
 

@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from demitasse.extras import need
-from demitasse.files import replacing
+from demitasse._support.errors import InputError
+from demitasse._support.extras import need
+from demitasse._support.files import replacing
 from demitasse.net.layers.detection import detection_blobs
 from demitasse.net.layers.recurrent import RNN
 from demitasse.net.limits import Shape
@@ -91,7 +92,7 @@ def _check(net: Net, run: Run, inputs: Sequence[Tensor]) -> float:
     for (name, expected), got in zip(net(*inputs).items(), run(inputs), strict=True):
         worst = max(worst, (_box_difference if name in detections else _difference)(got, expected))
         if worst > _TOLERANCE:
-            raise ValueError(f"its output {name!r} differs from the net's by {worst:.2g} of its largest value")
+            raise InputError(f"its output {name!r} differs from the net's by {worst:.2g} of its largest value")
     return worst
 
 
@@ -169,6 +170,6 @@ def convert(net: Net, path: Path, usual: Shapes) -> tuple[list[str], float]:
         with replacing(path) as file:
             file.write(data)
         return list(free.values()), worst
-    raise ValueError(
+    raise InputError(
         f"the net cannot be written as {path.suffix}: {str(cause).strip().splitlines()[0][:300]}"
     ) from cause

@@ -5,8 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from demitasse._support.errors import InputError
+from demitasse.net.formats.schema import MESSAGES, Settings, settings
 from demitasse.net.limits import Shape, show
-from demitasse.net.schema import MESSAGES, Settings, settings
 
 
 def constant(value: float) -> Settings:
@@ -21,7 +22,7 @@ def _fan(filler: Settings, shape: Shape) -> float:
 
 def _bilinear(shape: Shape) -> Tensor:
     if len(shape) != 4 or shape[2] != shape[3]:
-        raise ValueError(f"the bilinear filler is for square kernels, not for {show(shape)}")
+        raise InputError(f"the bilinear filler is for square kernels, not for {show(shape)}")
     half = math.ceil(shape[3] / 2)
     taps = (
         1
@@ -54,4 +55,4 @@ def fill(filler: Settings, shape: Shape) -> Tensor:
             return x.normal_(0, math.sqrt(2 / _fan(filler, shape)))
         case "bilinear":
             return _bilinear(shape)
-    raise ValueError(f"the filler type {filler.type!r} is unknown")
+    raise InputError(f"the filler type {filler.type!r} is unknown")

@@ -9,13 +9,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from demitasse._support.errors import InputError
 from demitasse.net import layers as _families  # noqa: F401  Registers the built-in types.
-from demitasse.net.definition import Entry
+from demitasse.net.formats.definition import Entry
+from demitasse.net.formats.schema import MESSAGES
 from demitasse.net.layers.base import BUILT_IN, REGISTERED, Layer, type_key
 from demitasse.net.layers.checks import Blame, require
 from demitasse.net.layers.inputs import HDF5Output
 from demitasse.net.layers.shaping import Split
-from demitasse.net.schema import MESSAGES
 
 Kinds = Mapping[str, type[Layer]]  # By `type_key`.
 
@@ -42,8 +43,8 @@ def _layer(entry: Entry, kind: type[Layer], is_training: bool) -> Layer:
     if kind.is_loss and not message.top:
         message.top.append(message.name)
     with Blame(message.name, message.type):
-        for field in entry.foreign if kind in BUILT_IN.values() else ():
-            raise ValueError(f"line {field.line} has the unknown field {field.name!r}, which could change its results")
+        for field in entry.unknown_fields if kind in BUILT_IN.values() else ():
+            raise InputError(f"line {field.line} has the unknown field {field.name!r}, which could change its results")
         for field_name, sides in (("loss_weight", message.top), ("propagate_down", message.bottom)):
             given = len(getattr(message, field_name))
             require(given in (0, len(sides)), f"it has {given} of {field_name}, where it needs {len(sides)}")
@@ -57,7 +58,7 @@ def make_layers(entries: Sequence[Entry], is_training: bool, overrides: Kinds) -
     unknown = {kind: entry.message.name for kind, entry in zip(kinds, entries, strict=True) if isinstance(kind, str)}
     if unknown:
         listed = ", ".join(f"{kind!r} (as in {name!r})" for kind, name in unknown.items())
-        raise ValueError(
+        raise InputError(
             f"these layer types are unknown: {listed}."
             f" To add one, put @demitasse.register_layer({next(iter(unknown))!r}) on a subclass of demitasse.Layer;"
             " a Python layer's module is never imported for you"
@@ -106,9 +107,9 @@ class Graph:
             bottoms, tops = layer.bottom_names, layer.top_names
             with layer.blamed:
                 for name in (name for name in bottoms if name not in latest):
-                    raise ValueError(f"its bottom {name!r} is not the top of any layer before it")
+                    raise InputError(f"its bottom {name!r} is not the top of any layer before it")
                 for name in (name for name in tops if name in latest and name not in bottoms):
-                    raise ValueError(f"its top {name!r} is already the top of another layer")
+                    raise InputError(f"its top {name!r} is already the top of another layer")
                 require(len(set(tops)) == len(tops), "two of its tops have one name")
             inputs, outputs = tuple(latest[name] for name in bottoms), self._new_values(tops)
             detached = tuple(place for place, flows in enumerate(message.propagate_down) if not flows)

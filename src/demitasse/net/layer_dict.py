@@ -5,11 +5,12 @@ from typing import Any, NoReturn
 
 import torch
 
+from demitasse._support.errors import InputError
 from demitasse.net.executor import Executor
 from demitasse.net.graph import Graph
 from demitasse.net.layers.base import Layer
 from demitasse.net.layers.inputs import Input
-from demitasse.net.layers.replacement import Replacement
+from demitasse.net.replacement import Replacement
 
 
 def _keys(layers: list[Layer]) -> list[str]:
@@ -31,11 +32,11 @@ def _in_place_of(key: str, original: Layer, module: torch.nn.Module | None) -> L
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"the layer {key!r} can only be replaced by a module; torch.nn.Identity() does nothing")
     if isinstance(original, Input) or isinstance(module, Input):
-        raise ValueError(f"the layer {key!r} cannot be replaced: the net's inputs are those of its prototxt")
+        raise InputError(f"the layer {key!r} cannot be replaced: the net's inputs are those of its prototxt")
     if not isinstance(module, Layer):
         return Replacement(original, module)
     if (len(module.bottom_names), len(module.top_names)) != (len(original.bottom_names), len(original.top_names)):
-        raise ValueError(f"the layer {key!r} can only be replaced by one with as many bottoms and tops")
+        raise InputError(f"the layer {key!r} can only be replaced by one with as many bottoms and tops")
     return module
 
 

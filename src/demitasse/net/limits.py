@@ -2,6 +2,8 @@
 
 import math
 
+from demitasse._support.errors import InputError
+
 Shape = tuple[int, ...]
 
 PROTOTXT_BYTES = 8 << 20
@@ -19,13 +21,13 @@ def check_blob(what: str, shape: Shape) -> None:
     if shape and min(shape) > 0 and math.prod(shape) <= BLOB_VALUES and len(shape) <= AXES:
         return
     if len(shape) > AXES:
-        raise ValueError(f"{what} has {len(shape)} axes, past the limit of {AXES}")
+        raise InputError(f"{what} has {len(shape)} axes, past the limit of {AXES}")
     if min(shape, default=0) < 0:
-        raise ValueError(f"{what} has a negative size: {show(shape)}")
+        raise InputError(f"{what} has a negative size: {show(shape)}")
     if math.prod(side or 1 for side in shape) > BLOB_VALUES:
-        raise ValueError(f"{what} would be {show(shape)}, past the limit of {BLOB_VALUES:,} values in a blob")
+        raise InputError(f"{what} would be {show(shape)}, past the limit of {BLOB_VALUES:,} values in a blob")
 
 
 def check_weights(total: int) -> None:
     if total > WEIGHT_VALUES:
-        raise ValueError(f"the weights would hold {total:,} values or more, past the limit of {WEIGHT_VALUES:,}")
+        raise InputError(f"the weights would hold {total:,} values or more, past the limit of {WEIGHT_VALUES:,}")

@@ -1,18 +1,21 @@
 """From a model's files to a `Net`."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
 
+from demitasse._support.errors import InputError
 from demitasse.backends import forks
-from demitasse.net import definition, limits, sources, weights
-from demitasse.net.definition import Definition
+from demitasse.net import limits
+from demitasse.net.formats import definition, sources, weights
+from demitasse.net.formats.definition import Definition
+from demitasse.net.formats.sources import Source
+from demitasse.net.formats.weights import Stored
 from demitasse.net.graph import Kinds
 from demitasse.net.module import Net, listed
-from demitasse.net.sources import Source
-from demitasse.net.weights import Stored
-from demitasse.ops import _arguments as check
+from demitasse.ops import arguments as check
 
 
 def missing_weights(names: Sequence[str], source: str) -> str:
@@ -24,8 +27,8 @@ def _reading(net: Definition) -> Iterator[None]:
     try:
         with torch.inference_mode(False), torch.device("cpu"):
             yield
-    except ValueError as error:
-        raise ValueError(f"{net.source}: {error}") from error.__cause__
+    except InputError as error:
+        raise InputError(f"{net.source}: {error}") from error.__cause__
 
 
 def assemble(net: Definition, stored: Sequence[Stored], source: str, kinds: Kinds | None = None) -> Net:
@@ -59,13 +62,17 @@ def load(
     """A Caffe model as a `torch.nn.Module`. The files are paths, or their contents as bytes.
 
     `phase`, `stages` and `level` choose among the layers, and `phase` sets the module's mode. Without `caffemodel` the
-    weights come from the fillers; with it, a layer that it lacks is an error unless `strict=False`.
+    weights come from the fillers; with it, a layer that it lacks is an error, or with `strict=False` a warning.
 
     >>> net = dt.load(b'input: "x" layer { name: "twice" type: "Power" bottom: "x" top: "y" power_param { scale: 2 } }')
     >>> net(torch.tensor([1.0, 2.0]))
     {'y': tensor([2., 4.])}
     """
     net, complaint = build(definition.read(prototxt, phase, stages, check.integer("level", level)), caffemodel)
+    if complaint and not any(node.layer.stored_shapes for node in net.graph.nodes):
+        raise InputError(f"{complaint}, nor for any other: it is another net's file")
     if complaint and strict:
-        raise ValueError(f"{complaint}; strict=False keeps the fillers' values there")
+        raise InputError(f"{complaint}; strict=False keeps the fillers' values there")
+    if complaint:
+        warnings.warn(f"{complaint}, so the fillers' values stay", stacklevel=2)
     return net

@@ -9,16 +9,18 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
-from demitasse.net import compiled, parameters, weights
-from demitasse.net.definition import Definition
+from demitasse._support.errors import InputError
+from demitasse._support.torch_private import tensor_tables
+from demitasse.net import compiled, parameters
 from demitasse.net.executor import Executor
+from demitasse.net.formats import weights
+from demitasse.net.formats.definition import Definition
+from demitasse.net.formats.weights import Stored
 from demitasse.net.graph import Graph, Kinds, make_layers
 from demitasse.net.layer_dict import LayerDict
 from demitasse.net.layers.inputs import Input
 from demitasse.net.limits import Shape
-from demitasse.net.weights import Stored
-from demitasse.ops import _arguments as check
-from demitasse.torch_private import tensor_tables
+from demitasse.ops import arguments as check
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
@@ -109,19 +111,19 @@ class Net(torch.nn.Module):
         executor = self.layers.current_executor()
         blobs = executor.graph.blobs
         if unknown := [name for name in names if name not in blobs]:
-            raise ValueError(f"the net has no blob {listed(unknown)}; its `blobs` lists those that it has")
+            raise InputError(f"the net has no blob {listed(unknown)}; its `blobs` lists those that it has")
         given = {self.input_values[name]: self.as_input(name, x) for name, x in self._by_name(inputs, named).items()}
         keep = [blobs[name] for name in names]
         if torch.compiler.is_compiling():
             tops = compiled.run(self, given, keep)
         else:
-            tops = executor.run(given, keep, planar=all(x.is_contiguous() for x in given.values()))
+            tops = executor.run(given, keep, contiguous=all(x.is_contiguous() for x in given.values()))
         return dict(zip(names, tops, strict=True))
 
     def loss(self, outputs: Mapping[str, Tensor]) -> Tensor:
         """What Caffe would minimise, from the result of a call: the outputs, summed by their `loss_weights`."""
         if not self.loss_weights:
-            raise ValueError("the net has no loss layer, and no top with a loss_weight")
+            raise InputError("the net has no loss layer, and no top with a loss_weight")
         return torch.stack([weight * outputs[name].sum() for name, weight in self.loss_weights.items()]).sum()
 
     def save(self, path: str | os.PathLike[str]) -> None:

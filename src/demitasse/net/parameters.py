@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from demitasse._support.errors import InputError
 from demitasse.net import fillers, limits
-from demitasse.net.definition import Entry
+from demitasse.net.formats.definition import Entry
+from demitasse.net.formats.weights import Stored
 from demitasse.net.layers.base import Blob, Layer
 from demitasse.net.layers.checks import count, require
-from demitasse.net.layers.replacement import Replacement
 from demitasse.net.limits import Shape, show
-from demitasse.net.weights import Stored
+from demitasse.net.replacement import Replacement
 
 
 def own_tensors(layer: Layer) -> list[Tensor]:
@@ -40,9 +41,26 @@ def share(layers: Sequence[Layer], entries: Sequence[Entry]) -> None:
                 tensor.requires_grad = False
 
 
-def _squeezed(shape: Sequence[int]) -> Shape:
-    """Older files give every blob four axes."""
-    return tuple(side for side in shape if side != 1)
+def _fit(stored: Sequence[Shape], needed: Sequence[Shape]) -> bool:
+    """Older files give every blob four axes, so axes of 1 do not count where the numbers of axes differ."""
+
+    def fits(a: Shape, b: Shape) -> bool:
+        return a == b if len(a) == len(b) else [side for side in a if side != 1] == [side for side in b if side != 1]
+
+    return len(stored) == len(needed) and all(map(fits, stored, needed))
+
+
+def _misfit(layer: Layer, stored: Sequence[Shape], needed: Sequence[Shape], source: str) -> str:
+    text = (
+        f"it needs blobs of {', '.join(map(show, needed)) or 'none'}, but {source} has {', '.join(map(show, stored))}"
+    )
+    is_head = getattr(layer.p, "num_output", 0) and len(stored) == len(needed) and layer.blob_shapes is None
+    if is_head and layer.p.num_output not in stored[0]:
+        text += (
+            "; for a new head, give the layer another name in the prototxt and load with strict=False,"
+            f" or keep its old size and replace it: net.layers[{layer.layer_name.replace('.', '_')!r}] = nn.Linear(...)"
+        )
+    return text
 
 
 def _put(tensor: Tensor, values: Tensor) -> None:
@@ -64,13 +82,11 @@ def pair(layers: Iterable[Layer], stored: Iterable[Stored]) -> list[tuple[Layer,
 def load(pairs: Sequence[tuple[Layer, Stored]], source: str) -> None:
     """Nothing changes unless all fits."""
     for layer, (_, blobs, _) in pairs:
-        found, shapes = ", ".join(show(blob.shape) for blob in blobs), layer.blob_shapes
+        found = [blob.shape for blob in blobs]
         with layer.blamed:
-            if shapes is not None and [_squeezed(blob.shape) for blob in blobs] != list(map(_squeezed, shapes)):
-                raise ValueError(
-                    f"it needs blobs of {', '.join(map(show, shapes)) or 'none'}, but {source} has {found}"
-                )
-            require(layer.declared, f"it has no weights, but {source} has {found} for it")
+            if layer.blob_shapes is not None and not _fit(found, layer.blob_shapes):
+                raise InputError(_misfit(layer, found, layer.blob_shapes, source))
+            require(layer.declared, f"it has no weights, but {source} has {', '.join(map(show, found))} for it")
     for layer, (_, blobs, _) in pairs:
         layer.stored_shapes, layer.source = [blob.shape for blob in blobs], source
         for tensor, blob in zip(own_tensors(layer), blobs, strict=False):
@@ -84,12 +100,12 @@ def stored(layers: Sequence[tuple[str, Layer]]) -> list[Stored]:
     """The weights of each layer, under the name that comes with it."""
     for name, layer in layers:
         if isinstance(layer, Replacement):
-            raise ValueError(
+            raise InputError(
                 f"layer {name!r} was replaced by a {layer.layer_type}, which a .caffemodel cannot hold:"
                 " save net.state_dict() with torch.save"
             )
         if any(map(is_lazy, own_tensors(layer))):
-            raise ValueError(f"layer {name!r} has no weights yet: run the net once first")
+            raise InputError(f"layer {name!r} has no weights yet: run the net once first")
     return [
         Stored(name, [np.asarray(x.detach().float().cpu()) for x in layer.tensors()], layer.layer_type)
         for name, layer in layers
@@ -112,11 +128,9 @@ class Fitting:
         known = layer.stored_shapes if layer.blob_shapes is None else layer.blob_shapes
         for shape in shapes:
             limits.check_blob("its weights", shape)
-        if known is not None and list(map(_squeezed, known)) != list(map(_squeezed, shapes)):
-            raise ValueError(
-                f"for a bottom of {show(bottoms[0]) if bottoms else 'none'} it needs blobs of"
-                f" {', '.join(map(show, shapes))}, but {layer.source} has {', '.join(map(show, known))}"
-            )
+        if known is not None and not _fit(known, shapes):
+            bottom = show(bottoms[0]) if bottoms else "none"
+            raise InputError(f"for a bottom of {bottom} {_misfit(layer, known, shapes, layer.source)}")
         if layer.blob_shapes is None:
             for tensor, shape in zip(own_tensors(layer), shapes, strict=True):
                 self._add_blob(layer, tensor, shape)

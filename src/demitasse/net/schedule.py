@@ -10,7 +10,8 @@ from demitasse.net.graph import Node
 from demitasse.net.layers.base import as_tuple
 from demitasse.net.layers.checks import BLAMED, named
 
-Schedule = list[tuple[Node, tuple[int, ...]]]  # Each node, with the values that nothing needs after it.
+Values = tuple[int, ...]
+Schedule = list[tuple[Node, Values]]  # Each node, with the values that nothing needs after it.
 Call = Callable[[Node, list[Any]], Any]  # Gives a node's tops from its bottoms.
 
 
@@ -47,7 +48,7 @@ def grouped(
     nodes: Sequence[Node],
     keep: Collection[int],
     belongs: Callable[[Node], bool],
-    merge: Callable[[list[Node], tuple[int, ...], tuple[int, ...]], Any],
+    merge: Callable[[list[Node], Values, Values], Any],
 ) -> list[Node]:
     """Replace the nodes that belong by as few as can be. `merge(members, inputs, outputs)` gives each one's layer.
 

@@ -1,1 +1,1 @@
-"""The layers: their argument checks and their reference formulas."""
+"""The operations: each has a reference in plain PyTorch, and kernels in the back ends."""

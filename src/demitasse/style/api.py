@@ -11,29 +11,34 @@ from typing import Any
 
 from PIL import Image
 
-from demitasse import pictures
-from demitasse.files import check_output
+from demitasse._support import images, saving
+from demitasse._support.errors import MISTAKES, InputError
+from demitasse._support.files import check_output
+from demitasse._support.images import Source
 from demitasse.options import File, StyleOptions, as_list
-from demitasse.pictures import Source
-from demitasse.style import canvas, hardware, saving, styles
-from demitasse.style.objective import Work
-from demitasse.style.ranks import Ranks
-from demitasse.style.results import Result, Step
-from demitasse.style.studio import Studio
-from demitasse.style.tiles import Tiling
-from demitasse.style.transfer import Transfer
+from demitasse.style.device import choose_device, choose_type, repeatable
+from demitasse.style.features import encoder
+from demitasse.style.io import canvas, styles
+from demitasse.style.io.results import Result, Step
+from demitasse.style.io.styles import StyleSet
+from demitasse.style.pyramid import Pyramid
+from demitasse.style.run import run
+from demitasse.style.stylizer import Stylizer
+from demitasse.style.tiling.memory_plan import budget
+from demitasse.style.tiling.ranks import Ranks
 
 Styles = Source | Sequence[Source]
 OnStep = Callable[[Step], object] | None
 
 
 @contextmanager
-def _opened_studio(style: Styles, options: StyleOptions, on_step: OnStep = None) -> Iterator[Studio]:
+def _prepared(style: Styles, options: StyleOptions, on_step: OnStep = None) -> Iterator[tuple[Stylizer, StyleSet]]:
     if on_step is not None and not callable(on_step):
         raise TypeError(f"on_step must be a function, got {on_step!r}")
-    device = hardware.choose_device(options)
-    with hardware.repeatable(device):
-        yield Studio(as_list(style), options, device)
+    device = choose_device(options)
+    with repeatable(device):
+        style_set = StyleSet(as_list(style), options)
+        yield Stylizer(encoder.load(options, device), options, choose_type(options, device)), style_set
 
 
 def _ranks(distributed: bool) -> Ranks:
@@ -60,15 +65,15 @@ def stylize(
     settings, ranks = StyleOptions(*values, **options), _ranks(distributed)
     path = None if output is None else Path(output)
     if path is None and (settings.resume or settings.save_every):
-        raise ValueError("resume and save_every need an output, beside which their files are")
+        raise InputError("resume and save_every need an output, beside which their files are")
     if content is not None:
         canvas.long_side(content, "content", settings)
-    with _opened_studio(style, settings, on_step) as studio:
+    with _prepared(style, settings, on_step) as (stylizer, style_set):
         if path and ranks.own == 0:
             check_output(
-                path if replace else saving.free_name(path), saving.FORMATS, studio.inputs + pictures.files_of(content)
+                path if replace else saving.free_name(path), saving.FORMATS, style_set.inputs + images.files_of(content)
             )
-        return Transfer(studio, content, ranks).run(path, on_step, replace)
+        return run(Pyramid(stylizer, style_set, content, ranks), path, on_step, replace)
 
 
 def _photographs(folder: Path, output: Path, ending: str) -> dict[Path, Path]:
@@ -76,11 +81,11 @@ def _photographs(folder: Path, output: Path, ending: str) -> dict[Path, Path]:
     if not folder.is_dir():
         raise NotADirectoryError(f"{str(folder)!r} is not a folder")
     if output.exists() and (not output.is_dir() or output.samefile(folder)):
-        raise ValueError(f"the output {str(output)!r} must be a folder, and not that of the photographs")
+        raise InputError(f"the output {str(output)!r} must be a folder, and not that of the photographs")
     endings = {e for e, kind in Image.registered_extensions().items() if kind in Image.OPEN} | {".heic", ".heif"}
     found = sorted(p for p in folder.iterdir() if p.suffix.lower() in endings and not (p.name[0] == "." or p.is_dir()))
     if not found:
-        raise ValueError(f"the folder {str(folder)!r} has no pictures")
+        raise InputError(f"the folder {str(folder)!r} has no pictures")
     stems = Counter(path.stem.casefold() for path in found) + Counter(path.name.casefold() for path in found)
     return {path: output / ((path.name if stems[path.stem.casefold()] > 1 else path.stem) + ending) for path in found}
 
@@ -103,19 +108,19 @@ def stylize_folder(
     """
     settings, ranks, ending = StyleOptions(*values, **options), _ranks(distributed), f".{format.lower().lstrip('.')}"
     if ending not in saving.FORMATS:
-        raise ValueError(f"format must be one of {', '.join(name[1:] for name in saving.FORMATS)}, got {format!r}")
+        raise InputError(f"format must be one of {', '.join(name[1:] for name in saving.FORMATS)}, got {format!r}")
     jobs, failures = _photographs(Path(folder), Path(output), ending), dict[Path, Exception]()
-    with _opened_studio(style, settings, on_step) as studio:
+    with _prepared(style, settings, on_step) as (stylizer, style_set):
         if isinstance(settings.size, int):
-            studio.styles(settings.size)  # A bad style is no fault of a photograph.
+            style_set.opened(settings.size, stylizer.encoder)  # A bad style is no fault of a photograph.
         Path(output).mkdir(exist_ok=True)
         for photo, path in ranks.share(list(jobs.items())):
             outcome: Result | Exception | None = None
             try:
                 if not path.exists():
                     check_output(path, saving.FORMATS, ())
-                    outcome = Transfer(studio, photo, Ranks()).run(path, on_step)
-            except (ValueError, TypeError, OSError) as error:
+                    outcome = run(Pyramid(stylizer, style_set, photo, Ranks()), path, on_step)
+            except MISTAKES as error:
                 failures[photo] = outcome = error.with_traceback(None)
             if on_photo:
                 on_photo(photo, outcome)
@@ -129,12 +134,12 @@ def save_style(style: Source, output: File, *values: Any, **options: Any) -> Non
     """
     settings = StyleOptions(*values, **options)
     settings = dataclasses.replace(settings, content_layers=settings.style_layers)  # A Caffe net has no default.
-    with _opened_studio(style, settings) as studio:
-        check_output(Path(output), [styles.ENDING], studio.inputs)
-        size, encoder = canvas.long_side(style, "style", settings), studio.encoder.as_type(studio.dtype)
-        painting = styles.Painting(style, size, settings, encoder)
-        room = hardware.room(hardware.budget(settings, studio.device), 1, encoder, settings, math.prod(painting.size))
-        painting.save(Path(output), Work(encoder, Tiling(encoder.stride, encoder.margin, room.tile_pixels)), settings)
+    with _prepared(style, settings) as (stylizer, style_set):
+        check_output(Path(output), [styles.ENDING], style_set.inputs)
+        painting = styles.Painting(style, canvas.long_side(style, "style", settings), settings, stylizer.encoder)
+        pixels = math.prod(painting.size)
+        plan = stylizer.memory_plan(budget(settings, stylizer.device), 1, pixels)
+        painting.save(Path(output), stylizer.tiled_encoder(plan, pixels, Ranks()), settings)
 
 
 def _spell_out_options(function: Callable[..., Any]) -> None:

@@ -1,6 +1,6 @@
 """The file from which a run goes on: a dict of tensors and plain values, as `torch.save` writes it.
 
-It has `format` and `version`; `run`, which describes the inputs and options; and the fields of `Position`, where
+It has `format` and `version`; `run`, which describes the inputs and options; and the fields of `Progress`, where
 `state` has those of the optimiser's `State`.
 """
 
@@ -11,15 +11,16 @@ from typing import Any
 
 import torch
 
-from demitasse.files import replacing
-from demitasse.style.optimiser import State
+from demitasse._support.errors import InputError
+from demitasse._support.files import replacing
+from demitasse.style.optim.lbfgs import State
 
 _FORMAT, _VERSION = "demitasse-checkpoint", 1
 Run = dict[str, str]
 
 
 @dataclass
-class Position:
+class Progress:
     """How far a run has come."""
 
     budget: float  # The memory that it was planned for.
@@ -32,15 +33,15 @@ class Position:
         return vars(self) | {"state": self.state and vars(self.state)}
 
     @classmethod
-    def of(cls, plain: dict[str, Any], device: torch.device) -> "Position":
+    def of(cls, plain: dict[str, Any], device: torch.device) -> "Progress":
         state: dict[str, Any] = {name: v.to(device) if torch.is_tensor(v) else v for name, v in plain["state"].items()}
         return cls(plain["budget"], plain["scale"], plain["steps"], plain["work"], State(**state))
 
 
-def write(path: Path, run: Run, position: Position) -> None:
+def write(path: Path, run: Run, progress: Progress) -> None:
     with replacing(path) as file:
         try:
-            torch.save({"format": _FORMAT, "version": _VERSION, "run": run} | position.plain(), file)
+            torch.save({"format": _FORMAT, "version": _VERSION, "run": run} | progress.plain(), file)
         except RuntimeError as error:  # What PyTorch makes of a full disk.
             raise OSError(f"the checkpoint {str(path)!r} cannot be written: {error.__context__ or error}") from None
 
@@ -50,6 +51,6 @@ def read(path: Path, mapped: bool = False) -> dict[str, Any]:
         plain = torch.load(path, "cpu", weights_only=True, mmap=mapped)
         if plain["format"] == _FORMAT and plain["version"] <= _VERSION:
             return plain
-    raise ValueError(
+    raise InputError(
         f"{str(path)!r} is damaged, or is not a checkpoint that this version can read: delete it to start again"
     )

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from demitasse._support.errors import InputError
+
 _COARSEST = 200  # The least long side that is chosen, in pixels.
 _WINDOW = 10
 # A size is done when the last `_WINDOW` evaluations have lowered the loss by less than this share.
@@ -20,7 +22,7 @@ def reductions(scales: int | None, size: int, shortest: int, stride: int, start:
     if scales is None:
         scales = max(min((size // max(start or 0, _COARSEST)).bit_length(), possible - 1), 1)
     elif scales > possible:
-        raise ValueError(f"scales must be at most {possible}, or a side would be under {stride} px; got {scales}")
+        raise InputError(f"scales must be at most {possible}, or a side would be under {stride} px; got {scales}")
     return [1 << n for n in reversed(range(scales))]
 
 

@@ -1,11 +1,13 @@
 """A run that the page watches."""
 
 import threading
+import traceback
 from pathlib import Path
 from typing import Any
 
+from demitasse._support.errors import MISTAKES
 from demitasse.style.api import stylize
-from demitasse.style.results import Result, Step
+from demitasse.style.io.results import Result, Step
 
 
 class _Stopped(Exception):
@@ -34,4 +36,6 @@ class Job(threading.Thread):
         except _Stopped:
             pass
         except Exception as error:
+            if not isinstance(error, MISTAKES):
+                traceback.print_exc()
             self.error = error

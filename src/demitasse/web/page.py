@@ -9,7 +9,7 @@ from typing import Any
 
 import gradio as gr
 
-from demitasse import pictures
+from demitasse._support import images
 from demitasse.options import StyleOptions
 from demitasse.web.job import Job
 
@@ -78,7 +78,7 @@ class _Page:
             job.join(_PAUSE)
             if (step := job.step) and step is not shown:
                 shown, after = step, step.image.convert("RGB")
-                before = before or pictures.open_picture(photo, max(after.size), "content").convert("RGB")
+                before = before or images.open_picture(photo, max(after.size), "content").convert("RGB")
                 text = f"{step.progress:.0%} done: step {step.iteration} at {step.size[0]}×{step.size[1]}"
                 yield {self.view: (before, after), self.status: text}
 

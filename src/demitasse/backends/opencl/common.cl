@@ -154,7 +154,7 @@ INLINE void add(Total *total, vec v) {
 REDUCTION(group_sum, SUM)
 REDUCTION(group_min, fmin)
 
-// A slab is one plane, or a sample of `stride` interleaved planes. This gives a table's entry for each lane of the
+// A slab is one plane, or a sample of `stride` channels-last planes. This gives a table's entry for each lane of the
 // vector at i in a slab; the table has `channels` entries, and repeats them for one more vector.
 INLINE vec by_channel(global const real *table, index channels, index slab, index i, index stride) {
     return stride == 1 ? (vec)table[slab % channels] : VLOAD(0, table + i % channels);

@@ -52,8 +52,8 @@ kernel void products(global const x_t *x, global real *sums, index n, index k, i
     x += job / parts * n * k;
     vec own[ROWS] = {0};
     for (index start = first; start < stop; start += DEPTH) {
-        fill_x(a, TALL, x, top, n, start, stop, INTERLEAVED ? n : k, INTERLEAVED);
-        fill_x(b, BROAD, x, left, n, start, stop, INTERLEAVED ? n : k, INTERLEAVED);
+        fill_x(a, TALL, x, top, n, start, stop, CHANNELS_LAST ? n : k, CHANNELS_LAST);
+        fill_x(b, BROAD, x, left, n, start, stop, CHANNELS_LAST ? n : k, CHANNELS_LAST);
         barrier(CLK_LOCAL_MEM_FENCE);
         multiply(a, b, min(stop - start, (index)DEPTH), own);
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -79,16 +79,16 @@ kernel void symmetrise(global const real *dg, global real *s, index rows, index 
     if (j < n && row < rows) s[row * n + j] = (dg[row * n + j] + dg[(row - i + j) * n + i]) * scale;
 }
 
-// S X, or its transpose X' S where the planes are interleaved.
+// S X, or its transpose X' S where the planes are channels-last.
 kernel void gradient(global const x_t *x, global const real *s, global x_t *dx, index n, index k) {
     local real a[DEPTH * TALL], b[DEPTH * BROAD];
     index top = get_group_id(1) * TALL, left = get_group_id(0) * BROAD, matrix = get_global_id(2);
-    index rows = INTERLEAVED ? k : n, columns = INTERLEAVED ? n : k;
+    index rows = CHANNELS_LAST ? k : n, columns = CHANNELS_LAST ? n : k;
     x += matrix * n * k;
     s += matrix * n * n;
     vec own[ROWS] = {0};
     for (index start = 0; start < n; start += DEPTH) {
-#if INTERLEAVED
+#if CHANNELS_LAST
         fill_x(a, TALL, x, top, k, start, n, n, 0);
         fill_real(b, BROAD, s, left, n, start, n, n, 1);
 #else

@@ -13,11 +13,11 @@ import pyopencl as cl
 import torch
 from torch import Tensor
 
+from demitasse._support.errors import InputError
 from demitasse.backends import pool
 from demitasse.backends.geometry import INT32_SIZE, power_of_two, round_up
-from demitasse.backends.layout import Spec, working_type
-
-Run = Callable[..., None]
+from demitasse.backends.plan import Launch
+from demitasse.backends.spec import Spec, working_type
 
 _lock = threading.Lock()  # A kernel object holds its arguments, so it serves one thread at a time.
 
@@ -82,26 +82,26 @@ def _build(context: Any, source: str, options: tuple[str, ...]) -> dict[str, Any
 
 
 class Temporary(NamedTuple):
-    """Stands for values of the working type that the launches of one call share."""
+    """Stands for values of the working type that the kernel calls of one launch share."""
 
     name: str
     size: int
 
 
 class Given(NamedTuple):
-    """Stands for a tensor of the call. The last one is the result."""
+    """Stands for a tensor of the launch. The last one is the result."""
 
     number: int
 
 
-class Launch(NamedTuple):
+class KernelCall(NamedTuple):
     kernel: Any
     items: tuple[int, ...]
     group: tuple[int, ...]
     arguments: list[Any]
 
 
-class Program:
+class Library:
     """The kernels of one file, built for the types of `x` and `y` and for some constants."""
 
     def __init__(self, source: str, x: Spec, y: Spec, **constants: int) -> None:
@@ -143,15 +143,17 @@ class Program:
         across = min(power_of_two(width), self.tuning.group)
         return across, self.tuning.group // across
 
-    def launch(self, name: str, items: Sequence[int], *arguments: Any, group: Sequence[int] | None = None) -> Launch:
+    def call(self, name: str, items: Sequence[int], *arguments: Any, group: Sequence[int] | None = None) -> KernelCall:
         """`items` is rounded up to whole groups. Numbers become `index` and `real`."""
         group = tuple(group or self.group_for(items[0])[: len(items)])
-        return Launch(self._kernels[name], tuple(map(round_up, items, group)), group, list(map(self._bind, arguments)))
+        return KernelCall(
+            self._kernels[name], tuple(map(round_up, items, group)), group, list(map(self._bind, arguments))
+        )
 
     def _wrap(self, tensor: Tensor, flags: int) -> Any:
         """The driver reads the tensor's own memory if the device shares it, and keeps a copy if not."""
         if tensor.nbytes > (most := self._device.handle.max_mem_alloc_size):
-            raise ValueError(
+            raise InputError(
                 f"{self._device.name} takes at most {most} bytes at once, got {tensor.nbytes}: split the batch"
             )
         memory = tensor.detach().as_strided((tensor.numel(),), (1,)).view(torch.uint8).numpy()
@@ -160,12 +162,12 @@ class Program:
     def _temporary(self, size: int) -> Callable[[Tensor], Any]:
         if not self._device.handle.host_unified_memory:
             return lambda _: cl.Buffer(self._device.queue.context, cl.mem_flags.READ_WRITE, size * self._work.itemsize)
-        allocate = pool.allocator(Spec((size,), self._work, False), None, pool.CPU)
+        allocate = pool.allocator(Spec((size,), self._work, False), pool.CPU)
         return lambda x: self._wrap(allocate(x), cl.mem_flags.READ_WRITE)
 
-    def in_turn(self, *launches: Launch) -> Run:
-        """A function that runs the launches on its tensors, and returns when the last of those holds the result."""
-        wanted = {value for launch in launches for value in launch.arguments if isinstance(value, Temporary)}
+    def in_turn(self, *calls: KernelCall) -> Launch:
+        """A launch that makes the calls on its tensors, and returns when the last of those holds the result."""
+        wanted = {value for call in calls for value in call.arguments if isinstance(value, Temporary)}
         temporaries = {temporary: self._temporary(temporary.size) for temporary in wanted}
 
         def run(*tensors: Tensor) -> None:
@@ -175,7 +177,7 @@ class Program:
             result = buffers[Given(len(tensors) - 1)] = self._wrap(tensors[-1], cl.mem_flags.WRITE_ONLY)
             try:
                 with _lock:
-                    for kernel, items, group, arguments in launches:
+                    for kernel, items, group, arguments in calls:
                         kernel.set_args(*(buffers[value] if isinstance(value, tuple) else value for value in arguments))
                         cl.enqueue_nd_range_kernel(queue, kernel, items, group)
                 # Mapping is what makes a device with its own memory write back.

@@ -2,7 +2,7 @@
 //
 // `measure` finds the statistics of pieces of planes, `solve` merges them into a plane's coefficients, and `apply` uses
 // those. Sums are of d = v - shift, where the shift is near a piece's mean, so that the variance does not cancel.
-// A slab is read as rows: one vector if it is planar, or else as many whole positions as fit in a vector, at least one.
+// A slab is read as rows: one vector if it is contiguous, or else as many whole positions as fit in a vector, at least one.
 
 enum { N, SHIFT, D, D_D, DY, DY_D, LOW, HIGH, N_LOW, N_HIGH };  // The rows of the table of statistics,
 enum { ORIGIN, REST, A, B, C, E };                              // of the coefficients,
@@ -121,7 +121,7 @@ kernel void solve(global const real *table, global real *coefficients, CONSTANTS
     }
     if (BACKWARD && centers) k[E] = g.sum / n;
 
-    // An interleaved slab's row of coefficients goes on for one more vector.
+    // A channels-last slab's row of coefficients goes on for one more vector.
     index pitch = stride == 1 ? 1 : stride + LANES;
     for (int field = ORIGIN; field <= E; field++)
         for (index again = 0; again + c < pitch; again += stride)

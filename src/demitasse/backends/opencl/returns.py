@@ -3,20 +3,21 @@
 import torch
 
 from demitasse.backends import geometry
-from demitasse.backends.layout import Spec
-from demitasse.backends.opencl.host import Given, Program, Run
+from demitasse.backends.opencl.host import Given, Library
+from demitasse.backends.plan import Buffer, Launch, Plan
+from demitasse.backends.spec import Spec
 
 
-def _plan(x: Spec, y: Spec, ignored: tuple[int, ...], kernel: str, tensors: int) -> Run:
-    program, planes, rows = Program("returns", x, y), geometry.planes(x), geometry.channel_table(x, ignored)
-    items = geometry.ceil_div(planes.length, program.tuning.lanes), planes.slabs
-    slabs = program.table(rows), len(rows[0]), planes.slabs, planes.length, planes.stride
-    return program.in_turn(program.launch(kernel, items, *map(Given, range(tensors)), *slabs))
+def _launch(x: Spec, y: Spec, ignored: tuple[int, ...], kernel: str, tensors: int) -> Launch:
+    library, planes, rows = Library("returns", x, y), geometry.planes(x), geometry.channel_table(x, ignored)
+    items = geometry.ceil_div(planes.length, library.tuning.lanes), planes.slabs
+    slabs = library.table(rows), len(rows[0]), planes.slabs, planes.length, planes.stride
+    return library.in_turn(library.call(kernel, items, *map(Given, range(tensors)), *slabs))
 
 
-def forward(x: Spec, y: Spec, ignored: tuple[int, ...], _: torch.dtype) -> Run:
-    return _plan(x, y, ignored, "forward", 2)
+def forward(plan: Plan, x: Buffer, y: Buffer, ignored: tuple[int, ...], _: torch.dtype) -> None:
+    plan.add(_launch(x.spec, y.spec, ignored, "forward", 2), x, y)
 
 
-def backward(x: Spec, y: Spec, ignored: tuple[int, ...], _: torch.dtype) -> Run:
-    return _plan(x, y, ignored, "backward", 3)
+def backward(plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, ignored: tuple[int, ...], _: torch.dtype) -> None:
+    plan.add(_launch(x.spec, dy.spec, ignored, "backward", 3), x, dy, dx)

@@ -1,8 +1,8 @@
 // The running sum along each plane, from its start or, with REVERSE, from its end.
 //
 // A plane is cut into runs, one for each work-item. The first kernel finds their totals; the second, a work-group for
-// each plane, turns those into the sum before each run; the third adds up each run from there. In an interleaved slab
-// the lanes are neighbouring planes. In a planar one they are neighbouring positions, and are summed in the vector.
+// each plane, turns those into the sum before each run; the third adds up each run from there. In a channels-last slab
+// the lanes are neighbouring planes. In a contiguous one they are neighbouring positions, and are summed in the vector.
 
 #define RUNS index slabs, index length, index stride, index columns, index runs, index run_length
 

@@ -4,34 +4,34 @@ import torch
 
 from demitasse.backends import geometry
 from demitasse.backends.geometry import ceil_div
-from demitasse.backends.layout import Spec
-from demitasse.backends.opencl.host import Given, Program, Run, Temporary
+from demitasse.backends.opencl.host import Given, Library, Temporary
+from demitasse.backends.plan import Buffer, Launch, Plan
+from demitasse.backends.spec import Spec
 
 _RUN = 32  # Vectors that a work-item adds up.
 
 
-def _plan(x: Spec, y: Spec, ignored: tuple[int, ...], reverse: bool) -> Run:
-    program, planes = Program("running_sum", x, y, REVERSE=reverse), geometry.planes(x)
-    rows, lanes = geometry.channel_table(x, ignored), program.tuning.lanes
+def _launch(x: Spec, y: Spec, ignored: tuple[int, ...], reverse: bool) -> Launch:
+    library, planes = Library("running_sum", x, y, REVERSE=reverse), geometry.planes(x)
+    rows, lanes = geometry.channel_table(x, ignored), library.tuning.lanes
     columns = ceil_div(planes.stride, lanes)
     runs = ceil_div(planes.positions, _RUN * (lanes if planes.stride == 1 else 1))
     items, lines = (columns * runs, planes.slabs), columns * planes.slabs
     shape = planes.slabs, planes.length, planes.stride, columns, runs, _RUN
-    totals, group = Temporary("totals", lines * runs * lanes if runs > 1 else 1), program.group_for(runs)
-    scan = program.launch("scan", items, Given(0), Given(1), totals, program.table(rows), len(rows[0]), *shape)
+    totals, group = Temporary("totals", lines * runs * lanes if runs > 1 else 1), library.group_for(runs)
+    scan = library.call("scan", items, Given(0), Given(1), totals, library.table(rows), len(rows[0]), *shape)
     if runs == 1:
-        return program.in_turn(scan)
-    return program.in_turn(
-        program.launch("total", items, Given(0), totals, *shape),
-        program.launch("accumulate", (group[0], lines), totals, lines, runs, group=group),
+        return library.in_turn(scan)
+    return library.in_turn(
+        library.call("total", items, Given(0), totals, *shape),
+        library.call("accumulate", (group[0], lines), totals, lines, runs, group=group),
         scan,
     )
 
 
-def forward(x: Spec, y: Spec, ignored: tuple[int, ...], _: torch.dtype) -> Run:
-    return _plan(x, y, ignored, reverse=False)
+def forward(plan: Plan, x: Buffer, y: Buffer, ignored: tuple[int, ...], _: torch.dtype) -> None:
+    plan.add(_launch(x.spec, y.spec, ignored, reverse=False), x, y)
 
 
-def backward(x: Spec, y: Spec, ignored: tuple[int, ...], _: torch.dtype) -> Run:
-    run = _plan(y, x, ignored, reverse=True)
-    return lambda x, dy, dx: run(dy, dx)
+def backward(plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, ignored: tuple[int, ...], _: torch.dtype) -> None:
+    plan.add(_launch(dy.spec, dx.spec, ignored, reverse=True), dy, dx)

@@ -6,9 +6,10 @@ import triton.language as tl
 from torch import Tensor
 
 from demitasse.backends.geometry import Matrices, ceil_div, matrices, power_of_two
-from demitasse.backends.layout import Spec
+from demitasse.backends.plan import Buffer, Launch, Plan
+from demitasse.backends.spec import Spec
 from demitasse.backends.triton.elementary import Block, number
-from demitasse.backends.triton.launch import Run, launcher, types_for
+from demitasse.backends.triton.launch import launcher, types_for
 
 _PART = 512  # Positions in one product, at least.
 
@@ -27,7 +28,7 @@ def _symmetrise(
     tl.store(out + row * n + column, both * number(scale, WORK), inside)
 
 
-def _symmetriser(y: Spec, scale: float) -> Run:
+def _symmetriser(y: Spec, scale: float) -> Launch:
     n = y.shape[-1]
     rows, columns = y.size // n, min(power_of_two(n), 32)
     sizes = {"rows": rows, "n": n, "ROWS": 1024 // columns, "COLUMNS": columns}
@@ -36,8 +37,8 @@ def _symmetriser(y: Spec, scale: float) -> Run:
 
 
 def _view(x: Tensor, shape: Matrices) -> Tensor:
-    m, n, k, interleaved = shape
-    return x.as_strided((m, n, k), (n * k, 1, n) if interleaved else (n * k, k, 1))
+    m, n, k, channels_last = shape
+    return x.as_strided((m, n, k), (n * k, 1, n) if channels_last else (n * k, k, 1))
 
 
 def _products(rows: Tensor) -> Tensor:
@@ -64,29 +65,32 @@ def _gram(rows: Tensor) -> Tensor:
     return total if whole == k else total.add_(_products(rows[..., whole:]))
 
 
-def forward(x: Spec, y: Spec, axis: int, scale: float, _: float) -> Run:
-    shape, symmetrise = matrices(x, axis), _symmetriser(y, scale / 2)  # A product can round its two halves differently.
+def forward(plan: Plan, x: Buffer, y: Buffer, axis: int, scale: float, _: float) -> None:
+    shape, symmetrise = (
+        matrices(x.spec, axis),
+        _symmetriser(y.spec, scale / 2),
+    )  # A product can round its halves differently.
 
     def run(x: Tensor, y: Tensor) -> None:
         with torch.autocast(x.device.type, enabled=False):
             symmetrise(_gram(_view(x, shape)), y)
 
-    return run
+    plan.add(run, x, y)
 
 
-def backward(x: Spec, y: Spec, axis: int, _: float, scale: float) -> Run:
-    shape, symmetrise = matrices(x, axis), _symmetriser(y, scale)
+def backward(plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, axis: int, _: float, scale: float) -> None:
+    shape, symmetrise = matrices(x.spec, axis), _symmetriser(dy.spec, scale)
 
     def run(x: Tensor, dy: Tensor, dx: Tensor) -> None:
         s = dy.new_empty(shape.m, shape.n, shape.n)
         symmetrise(dy, s)
         result = dx if dx.dtype == s.dtype else torch.empty_like(dx, dtype=s.dtype)
         rows, out = _view(x, shape).to(s.dtype), _view(result, shape)
-        if shape.interleaved:
+        if shape.channels_last:
             torch.bmm(rows.mT, s, out=out.mT)
         else:
             torch.bmm(s, rows, out=out)
         if result is not dx:
             dx.copy_(result)
 
-    return run
+    plan.add(run, x, dy, dx)

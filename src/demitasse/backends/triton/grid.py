@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from demitasse.backends.geometry import ceil_div, power_of_two, round_up
-from demitasse.backends.layout import Spec
+from demitasse.backends.spec import Spec
 from demitasse.backends.triton.elementary import Block
 from demitasse.backends.triton.launch import types_for
 

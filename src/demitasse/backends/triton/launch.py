@@ -1,6 +1,5 @@
 """Launching Triton kernels, and giving them constants."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,9 +7,8 @@ import triton.language as tl
 from torch import Tensor
 
 from demitasse.backends.geometry import INT32_SIZE
-from demitasse.backends.layout import Spec
-
-Run = Callable[..., None]
+from demitasse.backends.plan import Launch
+from demitasse.backends.spec import Spec
 
 
 def types_for(x: Spec) -> dict[str, Any]:
@@ -21,7 +19,7 @@ def types_for(x: Spec) -> dict[str, Any]:
     }
 
 
-def launcher(kernel: Any, programs: int, load: int, **arguments: Any) -> Run:
+def launcher(kernel: Any, programs: int, load: int, **arguments: Any) -> Launch:
     """A function that runs `kernel` on its tensors and then `arguments`. Each thread gets 16 of `load`, which is the
     values in a tile, or more if each of them needs many registers.
 

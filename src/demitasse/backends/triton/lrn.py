@@ -9,12 +9,12 @@ from typing import Any
 
 import triton
 import triton.language as tl
-from torch import Tensor
 
-from demitasse.backends.layout import Spec, working_type
+from demitasse.backends.plan import Buffer, Launch, Plan
+from demitasse.backends.spec import Spec, working_type
 from demitasse.backends.triton.elementary import Block, exponent, load, number, power
 from demitasse.backends.triton.grid import locate, neighbour, tiling
-from demitasse.backends.triton.launch import Run, launcher
+from demitasse.backends.triton.launch import launcher
 
 _TILE = 2048
 _UNROLLED = tl.constexpr(9)  # The most values in a small window.
@@ -80,7 +80,7 @@ def _lrn(
 
 def _launcher(
     x: Spec, result: str, before: int, after: int, a: float, beta: float, k: float, within: bool
-) -> tuple[Run, int]:
+) -> tuple[Launch, int]:
     """The launch, and the number of values in a window."""
     if within:
         height, length, stride = x.shape[2], x.shape[3], x.position_stride
@@ -96,20 +96,14 @@ def _launcher(
     return launcher(_lrn, programs, 2 * _TILE, a=a, k=k, **exponent(-beta), **window, **arguments), tall * wide
 
 
-def forward(x: Spec, y: Spec, *arguments: Any) -> Run:
-    run, _ = _launcher(x, "y", *arguments)
-    return lambda x, y: run(x, x, x, y)
+def forward(plan: Plan, x: Buffer, y: Buffer, *arguments: Any) -> None:
+    plan.add(_launcher(x.spec, "y", *arguments)[0], x, x, x, y)
 
 
-def backward(x: Spec, y: Spec, *arguments: Any) -> Run:
-    gradient, window = _launcher(x, "dx", *arguments)
-    if window <= _UNROLLED.value:
-        return lambda x, dy, dx: gradient(x, dy, x, dx)
-    weights, _ = _launcher(x, "q", *arguments)
-
-    def run(x: Tensor, dy: Tensor, dx: Tensor) -> None:
-        q = x.new_empty(x.numel(), dtype=working_type(x.dtype))
-        weights(x, dy, q, q)
-        gradient(x, dy, q, dx)
-
-    return run
+def backward(plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, *arguments: Any) -> None:
+    gradient, window = _launcher(x.spec, "dx", *arguments)
+    q = x
+    if window > _UNROLLED.value:
+        q = plan.temporary(x.spec.size, working_type(x.dtype))
+        plan.add(_launcher(x.spec, "q", *arguments)[0], x, dy, q, q)
+    plan.add(gradient, x, dy, q, dx)

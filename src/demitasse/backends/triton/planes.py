@@ -9,9 +9,10 @@ import triton
 import triton.language as tl
 
 from demitasse.backends.geometry import Planes, ceil_div, power_of_two
-from demitasse.backends.layout import Spec
+from demitasse.backends.plan import Launch
+from demitasse.backends.spec import Spec
 from demitasse.backends.triton.elementary import Block
-from demitasse.backends.triton.launch import Run, launcher, types_for
+from demitasse.backends.triton.launch import launcher, types_for
 
 _TILE = 4096
 
@@ -21,12 +22,12 @@ class Tiling(NamedTuple):
     pieces: int  # Of each plane.
     arguments: dict[str, Any]
 
-    def launcher(self, kernel: Any, **arguments: Any) -> Run:
+    def launcher(self, kernel: Any, **arguments: Any) -> Launch:
         own = self.arguments
         programs = ceil_div(self.planes, own["GROUP"]) * self.pieces
         return launcher(kernel, programs, max(own["POSITIONS"] * own["PLANES"], 2048), **own, **arguments)
 
-    def piece_launcher(self, kernel: Any, **arguments: Any) -> Run:
+    def piece_launcher(self, kernel: Any, **arguments: Any) -> Launch:
         """For a kernel that goes through a table with a row for each plane and a column for each piece."""
         columns = min(power_of_two(self.pieces), 1024)
         rows = max(256 // columns, 1)
@@ -35,8 +36,8 @@ class Tiling(NamedTuple):
 
 
 def tiling(x: Spec, planes: Planes, whole: int = _TILE) -> Tiling:
-    """A tile grows to `whole` values if it can then hold a planar plane from end to end."""
-    abreast = min(power_of_two(planes.stride), 32)  # Interleaved planes that fill a line of the cache.
+    """A tile grows to `whole` values if it can then hold a contiguous plane from end to end."""
+    abreast = min(power_of_two(planes.stride), 32)  # Channels-last planes that fill a line of the cache.
     positions = power_of_two(planes.positions)
     if positions * abreast > (whole if abreast == 1 else _TILE):
         positions = _TILE if abreast == 1 else _TILE // max(abreast, 4)

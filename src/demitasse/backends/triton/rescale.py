@@ -11,10 +11,11 @@ import triton.language as tl
 from torch import Tensor
 
 from demitasse.backends import geometry
-from demitasse.backends.layout import Spec, working_type
+from demitasse.backends.plan import Buffer, Launch, Plan
+from demitasse.backends.spec import Spec, working_type
 from demitasse.backends.triton import statistics
 from demitasse.backends.triton.elementary import Block, divide, load, number
-from demitasse.backends.triton.launch import Run, Table
+from demitasse.backends.triton.launch import Table
 from demitasse.backends.triton.planes import locate, tiling, unless_ignored
 from demitasse.backends.triton.statistics import measure, read, write
 
@@ -95,11 +96,11 @@ def _rescale(
         tl.store(out + offset, unless_ignored(result, given, table, plane, channels, IGNORES), inside)
 
 
-def _plan(
+def _launch(
     x: Spec, backward: bool, log: bool, center: bool, spread: str, eps: float, across: bool,
     origin: tuple[float, ...], gain: tuple[float, ...], bias: tuple[float, ...],
     ignored: tuple[int, ...], _: torch.dtype,
-) -> Run:  # fmt: skip
+) -> Launch:  # fmt: skip
     rows, work = geometry.channel_table(x, ignored, origin, gain, bias), working_type(x.dtype)
     measures, ranges, table = center or spread != "none", spread == "range", Table(rows)
     planes = geometry.rescaled_planes(x, measures, across, by_channel=len(rows[0]) > 1)
@@ -115,7 +116,7 @@ def _plan(
         "USED": used,
     }
 
-    def phase(name: str) -> Run:
+    def phase(name: str) -> Launch:
         return tiles.launcher(_rescale, channels=len(rows[0]), BY_CHANNEL=len(rows[0]) > 1, eps=eps, PHASE=name, **mode)
 
     if tiles.pieces == 1 or not measures:
@@ -134,10 +135,9 @@ def _plan(
     return run
 
 
-def forward(x: Spec, y: Spec, *arguments: Any) -> Run:
-    run = _plan(x, False, *arguments)
-    return lambda x, y: run(x, x, y)
+def forward(plan: Plan, x: Buffer, y: Buffer, *arguments: Any) -> None:
+    plan.add(_launch(x.spec, False, *arguments), x, x, y)
 
 
-def backward(x: Spec, y: Spec, *arguments: Any) -> Run:
-    return _plan(x, True, *arguments)
+def backward(plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, *arguments: Any) -> None:
+    plan.add(_launch(x.spec, True, *arguments), x, dy, dx)

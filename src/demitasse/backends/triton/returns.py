@@ -5,9 +5,10 @@ import triton
 import triton.language as tl
 
 from demitasse.backends import geometry
-from demitasse.backends.layout import Spec
+from demitasse.backends.plan import Buffer, Launch, Plan
+from demitasse.backends.spec import Spec
 from demitasse.backends.triton.elementary import Block, divide, load
-from demitasse.backends.triton.launch import Run, Table
+from demitasse.backends.triton.launch import Table
 from demitasse.backends.triton.planes import locate, tiling, unless_ignored
 
 
@@ -32,17 +33,16 @@ def _returns(
     tl.store(out + offset, unless_ignored(result, given, table, plane, channels, IGNORES), inside)
 
 
-def _plan(x: Spec, ignored: tuple[int, ...], backward: bool) -> Run:
+def _launch(x: Spec, ignored: tuple[int, ...], backward: bool) -> Launch:
     rows = geometry.channel_table(x, ignored)
     table, tiles = Table(rows), tiling(x, geometry.planes(x))
     run = tiles.launcher(_returns, channels=len(rows[0]), BACKWARD=backward, IGNORES=bool(ignored))
     return lambda x, dy, out: run(x, dy, out, table.beside(x))
 
 
-def forward(x: Spec, y: Spec, ignored: tuple[int, ...], _: torch.dtype) -> Run:
-    run = _plan(x, ignored, backward=False)
-    return lambda x, y: run(x, x, y)
+def forward(plan: Plan, x: Buffer, y: Buffer, ignored: tuple[int, ...], _: torch.dtype) -> None:
+    plan.add(_launch(x.spec, ignored, backward=False), x, x, y)
 
 
-def backward(x: Spec, y: Spec, ignored: tuple[int, ...], _: torch.dtype) -> Run:
-    return _plan(x, ignored, backward=True)
+def backward(plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, ignored: tuple[int, ...], _: torch.dtype) -> None:
+    plan.add(_launch(x.spec, ignored, backward=True), x, dy, dx)

@@ -9,9 +9,10 @@ import triton.language as tl
 from torch import Tensor
 
 from demitasse.backends import geometry
-from demitasse.backends.layout import Spec
+from demitasse.backends.plan import Buffer, Launch, Plan
+from demitasse.backends.spec import Spec
 from demitasse.backends.triton.elementary import Block, load
-from demitasse.backends.triton.launch import Run, Table
+from demitasse.backends.triton.launch import Table
 from demitasse.backends.triton.planes import locate, tiling, unless_ignored
 
 
@@ -45,7 +46,7 @@ def _accumulate(totals: Block, planes: Block, pieces: Block, ROWS: tl.constexpr,
         carry += tl.sum(v, 1, keep_dims=True)
 
 
-def _plan(x: Spec, ignored: tuple[int, ...], reverse: bool) -> Run:
+def _launch(x: Spec, ignored: tuple[int, ...], reverse: bool) -> Launch:
     rows, tiles = geometry.channel_table(x, ignored), tiling(x, geometry.planes(x))
     arguments = {"pieces": tiles.pieces, "channels": len(rows[0]), "REVERSE": reverse, "IGNORES": bool(ignored)}
     total, scan = (tiles.launcher(_scan, WRITES=writes, **arguments) for writes in (False, True))
@@ -62,10 +63,9 @@ def _plan(x: Spec, ignored: tuple[int, ...], reverse: bool) -> Run:
     return run
 
 
-def forward(x: Spec, y: Spec, ignored: tuple[int, ...], _: torch.dtype) -> Run:
-    return _plan(x, ignored, reverse=False)
+def forward(plan: Plan, x: Buffer, y: Buffer, ignored: tuple[int, ...], _: torch.dtype) -> None:
+    plan.add(_launch(x.spec, ignored, reverse=False), x, y)
 
 
-def backward(x: Spec, y: Spec, ignored: tuple[int, ...], _: torch.dtype) -> Run:
-    run = _plan(x, ignored, reverse=True)
-    return lambda x, dy, dx: run(dy, dx)
+def backward(plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, ignored: tuple[int, ...], _: torch.dtype) -> None:
+    plan.add(_launch(x.spec, ignored, reverse=True), dy, dx)

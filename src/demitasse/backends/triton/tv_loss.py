@@ -5,13 +5,13 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from demitasse.backends.geometry import ceil_div
-from demitasse.backends.layout import Spec
+from demitasse.backends.plan import Buffer, Plan
+from demitasse.backends.spec import Spec
 from demitasse.backends.triton.elementary import Block, exponent, load, number, power
 from demitasse.backends.triton.grid import locate, neighbour, tiling
-from demitasse.backends.triton.launch import Run, launcher
+from demitasse.backends.triton.launch import launcher
 
 _TILE = 2048
 
@@ -94,22 +94,18 @@ def _describe(x: Spec, beta: float, isotropic: bool, order: int, tile: int) -> t
     return programs, arguments | exponent(p) | {"stride": x.position_stride, "ISOTROPIC": isotropic}
 
 
-def forward(x: Spec, y: Spec, beta: float, isotropic: bool, reduction: str) -> Run:
-    programs, arguments = _describe(x, beta, isotropic, 0, _TILE)
-    each, scale = y.size > 1, 1 / x.size if reduction == "mean" else 1.0
+def forward(plan: Plan, x: Buffer, y: Buffer, beta: float, isotropic: bool, reduction: str) -> None:
+    programs, arguments = _describe(x.spec, beta, isotropic, 0, _TILE)
+    each, scale = y.spec.size > 1, 1 / x.spec.size if reduction == "mean" else 1.0
     terms = launcher(_forward, programs, 2 * _TILE, scale=scale, EACH=each, **arguments)
     count = arguments["rows"] * ceil_div(arguments["width"], arguments["COLUMNS"]) if each else programs
-    shape = *y.shape, count // y.size
-
-    def run(x: Tensor, y: Tensor) -> None:
-        sums = y.new_empty(shape)
-        terms(x, sums)
-        torch.sum(sums, -1, out=y)
-
-    return run
+    sums = plan.new(Spec((*y.shape, count // y.spec.size), y.dtype, False))
+    plan.add(terms, x, sums)
+    plan.add(lambda sums, y: torch.sum(sums, -1, out=y), sums, y)
 
 
-def backward(x: Spec, y: Spec, beta: float, isotropic: bool, reduction: str) -> Run:
-    programs, arguments = _describe(x, beta, isotropic, 1, _TILE // 2)
-    scale = beta / x.size if reduction == "mean" else beta
-    return launcher(_backward, programs, 2 * _TILE, entry_rows=arguments["rows"] // y.size, scale=scale, **arguments)
+def backward(plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, beta: float, isotropic: bool, reduction: str) -> None:
+    programs, arguments = _describe(x.spec, beta, isotropic, 1, _TILE // 2)
+    scale = beta / x.spec.size if reduction == "mean" else beta
+    entry_rows = arguments["rows"] // dy.spec.size
+    plan.add(launcher(_backward, programs, 2 * _TILE, entry_rows=entry_rows, scale=scale, **arguments), x, dy, dx)

@@ -1,6 +1,6 @@
 """The message classes, such as `NetParameter` and `BlobProto`."""
 
-from demitasse.net import schema
+from demitasse.net.formats import schema
 
 DESCRIPTOR = schema.DESCRIPTOR
 TRAIN, TEST = 0, 1

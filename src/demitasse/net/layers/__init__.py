@@ -8,7 +8,6 @@ from demitasse.net.layers import (
     linear,
     losses,
     normalisation,
-    own,
     pooling,
     recurrent,
     resampling,
@@ -17,6 +16,6 @@ from demitasse.net.layers import (
 )
 
 FAMILIES = (
-    *(inputs, linear, pooling, activations, normalisation, own, arithmetic, shaping, selection, resampling),
+    *(inputs, linear, pooling, activations, normalisation, arithmetic, shaping, selection, resampling),
     *(detection, recurrent, losses),
 )

@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from demitasse.net.layers.base import Elementwise, built_in
+from demitasse.net.layers.base import Pointwise, built_in
 from demitasse.net.layers.checks import require, require_axes
 from demitasse.net.limits import Shape
 
 
 @built_in("ReLU")
-class ReLU(Elementwise):
+class ReLU(Pointwise):
     section = "relu_param"
 
     def forward(self, x: Tensor) -> Tensor:
@@ -20,7 +20,7 @@ class ReLU(Elementwise):
 
 
 @built_in("PReLU")
-class PReLU(Elementwise):
+class PReLU(Pointwise):
     section = "prelu_param"
 
     def setup(self) -> None:
@@ -35,13 +35,13 @@ class PReLU(Elementwise):
 
 
 @built_in("ReLU6")
-class ReLU6(Elementwise):
+class ReLU6(Pointwise):
     def forward(self, x: Tensor) -> Tensor:
         return F.relu6(x)
 
 
 @built_in("Clip")
-class Clip(Elementwise):
+class Clip(Pointwise):
     section = "clip_param"
 
     def setup(self) -> None:
@@ -52,7 +52,7 @@ class Clip(Elementwise):
 
 
 @built_in("ELU")
-class ELU(Elementwise):
+class ELU(Pointwise):
     section = "elu_param"
 
     def forward(self, x: Tensor) -> Tensor:
@@ -60,13 +60,13 @@ class ELU(Elementwise):
 
 
 @built_in("Sigmoid")
-class Sigmoid(Elementwise):
+class Sigmoid(Pointwise):
     def forward(self, x: Tensor) -> Tensor:
         return x.sigmoid()
 
 
 @built_in("Swish")
-class Swish(Elementwise):
+class Swish(Pointwise):
     section = "swish_param"
 
     def forward(self, x: Tensor) -> Tensor:
@@ -74,25 +74,25 @@ class Swish(Elementwise):
 
 
 @built_in("TanH")
-class TanH(Elementwise):
+class TanH(Pointwise):
     def forward(self, x: Tensor) -> Tensor:
         return x.tanh()
 
 
 @built_in("AbsVal")
-class AbsVal(Elementwise):
+class AbsVal(Pointwise):
     def forward(self, x: Tensor) -> Tensor:
         return x.abs()
 
 
 @built_in("BNLL")
-class BNLL(Elementwise):
+class BNLL(Pointwise):
     def forward(self, x: Tensor) -> Tensor:
         return F.softplus(x)
 
 
 @built_in("Threshold")
-class Threshold(Elementwise):
+class Threshold(Pointwise):
     section = "threshold_param"
 
     def forward(self, x: Tensor) -> Tensor:
@@ -100,7 +100,7 @@ class Threshold(Elementwise):
 
 
 @built_in("Power")
-class Power(Elementwise):
+class Power(Pointwise):
     section = "power_param"
 
     def forward(self, x: Tensor) -> Tensor:
@@ -109,7 +109,7 @@ class Power(Elementwise):
 
 
 @built_in("Exp")
-class Exp(Elementwise):
+class Exp(Pointwise):
     section = "exp_param"
 
     def setup(self) -> None:
@@ -129,7 +129,7 @@ class Log(Exp):
 
 
 @built_in("Dropout")
-class Dropout(Elementwise):
+class Dropout(Pointwise):
     section = "dropout_param"
 
     def setup(self) -> None:
@@ -144,7 +144,7 @@ class Dropout(Elementwise):
 
 
 @built_in("Event")
-class Event(Elementwise):
+class Event(Pointwise):
     """The identity."""
 
     def forward(self, x: Tensor) -> Tensor:

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from demitasse.net.layers.base import Elementwise, Layer, built_in
+from demitasse._support.errors import InputError
+from demitasse.backends.descriptions import POINT, Window
+from demitasse.net.layers.base import Elementwise, Layer, Pointwise, built_in
 from demitasse.net.layers.checks import MANY, axis_of, count, require, require_same
 from demitasse.net.limits import Shape, show
 
@@ -14,7 +16,7 @@ _OPERATIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {"SUM": torch.add, 
 
 
 @built_in("Eltwise")
-class Eltwise(Elementwise):
+class Eltwise(Pointwise):
     """An axis of size 1 is broadcast."""
 
     section, bottoms = "eltwise_param", (2, MANY)
@@ -49,11 +51,18 @@ class Bias(Elementwise):
         axes = len(bottoms[1]) if len(bottoms) == 2 else self.p.num_axes
         axis = axis_of(self.p.axis, shape) if axes else 0
         if not -1 <= axes <= len(shape) - axis:
-            raise ValueError(f"{axes} axes from axis {axis} on are outside {show(shape)}")
+            raise InputError(f"{axes} axes from axis {axis} on are outside {show(shape)}")
         own = shape[axis:] if axes == -1 else shape[axis : axis + axes]
         if bottoms[1:] not in ((), (own,)):
-            raise ValueError(f"its second bottom must be {show(own)}, but is {show(bottoms[-1])}")
+            raise InputError(f"its second bottom must be {show(own)}, but is {show(bottoms[-1])}")
         return [own] * len(self.declared)
+
+    def scales_each_channel(self) -> bool:
+        """Whether it scales and shifts each channel by numbers of its own."""
+        return (len(self.bottom_names), self.p.axis, self.p.num_axes) == (1, 1, 1)
+
+    def receptive_window(self) -> Window | None:
+        return POINT if self.scales_each_channel() else None
 
     def _aligned(self, v: Tensor, x: Tensor) -> Tensor:
         return v.reshape(*v.shape, *[1] * (x.ndim - self.p.axis % x.ndim - v.ndim)) if v.ndim else v

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from demitasse.backends.descriptions import POINT, Window
 from demitasse.net import fillers
-from demitasse.net.definition import Entry
+from demitasse.net.formats.definition import Entry
+from demitasse.net.formats.schema import Settings, settings
 from demitasse.net.layers.checks import MANY, Blame, require
 from demitasse.net.limits import Shape
-from demitasse.net.schema import Settings, settings
 
 Kind = TypeVar("Kind", bound="type[Layer]")
 BUILT_IN: dict[str, "type[Layer]"] = {}
@@ -38,6 +39,7 @@ class Layer(torch.nn.Module):
     bottoms, tops = (0, MANY), (0, MANY)  # How many, at least and at most.
     is_loss = False
     varies = False  # Whether the tops' shapes depend on the bottoms' values.
+    large_padding: Shape = ()  # What a padded copy of its bottom adds to each of the last axes, if that is much.
 
     def __init__(self, entry: Entry) -> None:
         super().__init__()
@@ -47,7 +49,7 @@ class Layer(torch.nn.Module):
         self.bottom_names, self.top_names = tuple(message.bottom), tuple(message.top)
         sections = {field.name: settings(v) for field, v in message.ListFields() if field.name.endswith("_param")}
         self.settings: dict[str, Any] = {name: section.written() for name, section in sections.items()}
-        self.settings |= {field.name: field.value for field in entry.foreign}
+        self.settings |= {field.name: field.value for field in entry.unknown_fields}
         self.p: Any = self.section and (sections.get(self.section) or settings(getattr(message, self.section)))
         self.declared: list[Blob] = []
         self.blob_shapes: list[Shape] | None = None  # Known from the first input on.
@@ -91,6 +93,10 @@ class Layer(torch.nn.Module):
         """Of the matrix products in a forward, with a multiplication and an addition counted as two."""
         return 0
 
+    def receptive_window(self) -> Window | None:
+        """The window that each pixel of its tops depends on; None if that is no fixed one, such as the whole image."""
+        return None
+
     def is_repeatable(self) -> bool:
         """Whether running it again changes nothing and gives the same."""
         return bool(self.names)
@@ -117,8 +123,13 @@ class Layer(torch.nn.Module):
 
         return ", ".join(filter(None, (fields(v) if isinstance(v, dict) else text(v) for v in self.settings.values())))
 
+    def frozen(self) -> list[str]:
+        """The names of the weights that take no gradient, as after `lr_mult: 0`."""
+        return [name for name, weight in self.named_parameters(recurse=False) if not weight.requires_grad]
+
     def extra_repr(self) -> str:
-        return f"{', '.join(self.bottom_names)} → {', '.join(self.top_names)}; {self.summary()}".strip("; ")
+        wiring, frozen = f"{', '.join(self.bottom_names)} → {', '.join(self.top_names)}".strip(), self.frozen()
+        return "; ".join(filter(None, [wiring, self.summary(), f"frozen: {', '.join(frozen)}" if frozen else ""]))
 
 
 class Elementwise(Layer):
@@ -128,6 +139,13 @@ class Elementwise(Layer):
 
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         return bottoms[:1]
+
+
+class Pointwise(Elementwise):
+    """Each pixel of the top depends on that of the bottom alone."""
+
+    def receptive_window(self) -> Window | None:
+        return POINT
 
 
 def as_tuple(tops: Any) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """SSD's boxes"""
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from demitasse.net.layers.base import Layer, built_in
 from demitasse.net.layers.checks import MANY, count, require, require_axes
 from demitasse.net.limits import Shape, show
-from demitasse.ops.detection import Rules, detections
+from demitasse.ops.nets.detection import Rules, detections
 
 
 @built_in("PriorBox")
@@ -34,7 +35,6 @@ class PriorBox(Layer):
         for index, size in enumerate(map(self._size, p.min_size)):
             squares = [size, *(math.sqrt(size * self._size(most)) for most in p.max_size[index : index + 1])]
             self._boxes += [(side, side) for side in squares] + [(size * r**0.5, size / r**0.5) for r in ratios[1:]]
-        self._latest: tuple[object, Tensor] | None = None
 
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         for shape in bottoms:
@@ -50,21 +50,22 @@ class PriorBox(Layer):
         )
         return ((places * step if step else places * pixels / cells) + halves) / pixels
 
-    def _priors(self, features: Tensor, image: Tensor) -> Tensor:
-        p, device = self.p, features.device
-        xs = self._along(features.shape[3], p.img_w or p.img_size or image.shape[3], p.step_w or p.step, 0, device)
-        ys = self._along(features.shape[2], p.img_h or p.img_size or image.shape[2], p.step_h or p.step, 1, device)
+    def priors(self, features: Sequence[int], image: Sequence[int], device: torch.device) -> Tensor:
+        """For bottoms of these shapes."""
+        p = self.p
+        xs = self._along(features[3], p.img_w or p.img_size or image[3], p.step_w or p.step, 0, device)
+        ys = self._along(features[2], p.img_h or p.img_size or image[2], p.step_h or p.step, 1, device)
         corners = torch.stack(torch.broadcast_tensors(xs[None], ys[:, None]), -1).reshape(-1, 4)
         variances = corners.new_tensor(p.variance or (0.1,)).expand_as(corners)
         return torch.stack([corners.clamp(0, 1) if p.clip else corners, variances]).reshape(1, 2, -1)
 
     def forward(self, features: Tensor, image: Tensor) -> Tensor:
         if torch.compiler.is_compiling():
-            return self._priors(features, image).to(features.dtype)
-        key, latest = (features.shape[2:], image.shape[2:], features.device), self._latest
-        if latest is None or latest[0] != key:
-            self._latest = latest = key, self._priors(features, image)
-        return latest[1].to(features.dtype, copy=True)
+            return self.priors(features.shape, image.shape, features.device).to(features.dtype)
+        return _cached_priors(self, features.shape, image.shape, features.device).to(features.dtype, copy=True)
+
+
+_cached_priors = functools.lru_cache(32)(PriorBox.priors)
 
 
 @built_in("DetectionOutput")
@@ -107,5 +108,6 @@ class DetectionOutput(Layer):
         return self._arranged(rows, bottoms[1].shape[0])[None, None]
 
 
-def detection_blobs(layers: Iterable[object]) -> set[str]:
-    return {layer.top_names[0] for layer in layers if isinstance(layer, DetectionOutput)}
+def detection_blobs(layers: Iterable[object]) -> dict[str, int]:
+    """Each with its number of classes."""
+    return {layer.top_names[0]: layer.p.num_classes for layer in layers if isinstance(layer, DetectionOutput)}

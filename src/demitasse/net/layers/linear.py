@@ -1,17 +1,29 @@
 """Convolutions and products"""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch.nn.functional as F
 from torch import Tensor
 
-from demitasse.backends.windows import Window
-from demitasse.net.layers.base import Layer, built_in
-from demitasse.net.layers.checks import MANY, axis_of, count, indices, require, require_same
-from demitasse.net.layers.windows import check_padded, per_axis
+from demitasse._support.errors import InputError
+from demitasse.backends import descriptions
+from demitasse.backends.descriptions import Filters, Window
+from demitasse.net.layers.base import Elementwise, Layer, built_in
+from demitasse.net.layers.checks import (
+    MANY,
+    axis_of,
+    check_padded,
+    count,
+    if_large,
+    indices,
+    per_axis,
+    require,
+    require_same,
+)
 from demitasse.net.limits import Shape, show
-from demitasse.ops.convolution import widely
+from demitasse.ops.layers import gram
+from demitasse.ops.nets import convolution
 
 
 class _Weighted(Layer):
@@ -31,13 +43,17 @@ class _Weighted(Layer):
         return weight, bias[0] if bias else None
 
 
+def _padding(window: Window) -> Shape:
+    """The most that a padded copy adds to each axis."""
+    return tuple(max(2 * pad, extent) for pad, extent in zip(window.pad, window.extent, strict=True))
+
+
 @functools.lru_cache(1024)
-def _slid(shape: Shape, axis: int, outputs: int, window: Window, side: Callable[..., int]) -> Shape:
-    extent = window.extent
-    sides = tuple(map(side, shape[axis + 1 :], extent, window.stride, window.pad))
+def _top_shape(shape: Shape, axis: int, outputs: int, own: descriptions.Convolution) -> Shape:
+    window, sides = own.window, own.sides(shape[axis + 1 :])
     if min(sides + shape[axis:]) <= 0:
-        raise ValueError(f"its bottom of {show(shape)} is too small for its kernel")
-    check_padded(shape, tuple(max(2 * pad, size) for pad, size in zip(window.pad, extent, strict=True)))
+        raise InputError(f"its bottom of {show(shape)} is too small for its kernel")
+    check_padded(shape, _padding(window))
     return *shape[:axis], outputs, *sides
 
 
@@ -47,7 +63,7 @@ class Convolution(_Weighted):
 
     section = "convolution_param"
     bottoms = tops = 1, MANY
-    window, groups = Window((), (), ()), 0  # Known from the first input on.
+    convolution = descriptions.Convolution(Window((), (), ()), 0)  # Known from the first input on.
 
     def _measure(self, bottoms: Sequence[Shape]) -> int:
         """Settle the window, which depends on the number of axes, and give the channels' axis."""
@@ -55,11 +71,18 @@ class Convolution(_Weighted):
         require(len(bottoms) == len(self.top_names), "it needs a top for each bottom")
         axis = axis_of(self.p.axis, bottoms[0])
         if not 1 <= (axes := len(bottoms[0]) - axis - 1) <= 3:
-            raise ValueError(f"it slides over 1 to 3 axes, but its bottom is {show(bottoms[0])}")
-        if axes != len(self.window.kernel):
+            raise InputError(f"it slides over 1 to 3 axes, but its bottom is {show(bottoms[0])}")
+        if axes != len(self.convolution.window.kernel):
             fields = ("kernel_size", None, 1), ("stride", 1, 1), ("pad", 0, 0), ("dilation", 1, 1)
-            self.window = Window(*(per_axis(self.p, field, axes, default, least) for field, default, least in fields))
+            window = Window(*(per_axis(self.p, field, axes, default, least) for field, default, least in fields))
+            self.convolution = self.convolution._replace(window=window)
+            self.large_padding = if_large(self._copied_padding())
         return axis
+
+    def _copied_padding(self) -> Shape:
+        """PyTorch's convolution makes no padded copy, but for a kernel that overhangs."""
+        window = self.convolution.window
+        return _padding(window) if convolution.has_kernel(self.convolution) else window.extent
 
     def _channels(self, inputs: int) -> tuple[int, int]:
         """Its outputs and groups."""
@@ -69,45 +92,30 @@ class Convolution(_Weighted):
         inputs = bottoms[0][self._measure(bottoms)]
         outputs, groups = self._channels(inputs)
         if not (inputs and groups and inputs % groups == outputs % groups == 0):
-            raise ValueError(f"{groups} groups do not divide {inputs} input channels and {outputs} outputs")
-        if groups != self.groups:  # Setting a module's attribute is slow.
-            self.groups = groups
-        return [(*self._weight_sides(inputs, outputs), *self.window.kernel), (outputs,)][: len(self.declared)]
-
-    def _weight_sides(self, inputs: int, outputs: int) -> Shape:
-        return outputs, inputs // self.groups
-
-    @staticmethod
-    def _side(side: int, extent: int, stride: int, pad: int) -> int:
-        return int((side + 2 * pad - extent) / stride) + 1  # Rounded towards zero, as in C.
+            raise InputError(f"{groups} groups do not divide {inputs} input channels and {outputs} outputs")
+        if groups != self.convolution.groups:  # Setting a module's attribute is slow.
+            self.convolution = self.convolution._replace(groups=groups)
+        sides = (inputs, outputs // groups) if self.convolution.transposed else (outputs, inputs // groups)
+        return [(*sides, *self.convolution.window.kernel), (outputs,)][: len(self.declared)]
 
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         shape, axis = bottoms[0], axis_of(self.p.axis, bottoms[0])
-        return [_slid(shape, axis, self._channels(shape[axis])[0], self.window, self._side)] * len(bottoms)
+        return [_top_shape(shape, axis, self._channels(shape[axis])[0], self.convolution)] * len(bottoms)
 
     def flops(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return 2 * sum(map(count, tops)) * count(self.tensors()[0].shape[1:])
 
-    def filled_up(self, x: Tensor) -> Tensor:
-        """A kernel that overhangs the padded input reads zeros there."""
-        lacking = [
-            e - 2 * p - side for side, e, p in zip(x.shape[2:], self.window.extent, self.window.pad, strict=True)
-        ]
-        if any(amount > 0 for amount in lacking):
-            return F.pad(x, [edge for amount in reversed(lacking) for edge in (0, max(amount, 0))])
-        return x
+    def receptive_window(self) -> Window | None:
+        return self.convolution.window if self.p.axis == 1 and not self.convolution.transposed else None
 
-    def _slide(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        convolve, (_, stride, pad, dilation) = (F.conv1d, F.conv2d, F.conv3d)[x.ndim - 3], self.window
-        return convolve(self.filled_up(x), weight, bias, stride, pad, dilation, self.groups)
+    def _slide(self, x: Tensor) -> Tensor:
+        return convolution.reference(x, Filters(*self.weight_and_bias()), self.convolution)
 
     def forward(self, *bottoms: Tensor) -> tuple[Tensor, ...]:
         axis = axis_of(self.p.axis, bottoms[0].shape)
         if axis == 1:
-            return tuple(widely(self._slide, x, *self.tensors()) for x in bottoms)
-        tops = [
-            widely(self._slide, x.reshape(count(x.shape[:axis]), *x.shape[axis:]), *self.tensors()) for x in bottoms
-        ]
+            return tuple(map(self._slide, bottoms))
+        tops = [self._slide(x.reshape(count(x.shape[:axis]), *x.shape[axis:])) for x in bottoms]
         return tuple(y.view(*bottoms[0].shape[:axis], *y.shape[1:]) for y in tops)
 
 
@@ -124,20 +132,13 @@ class Depthwise(Convolution):
 class Deconvolution(Convolution):
     """Over one, two or three axes."""
 
-    def _weight_sides(self, inputs: int, outputs: int) -> Shape:
-        return inputs, outputs // self.groups
+    convolution = Convolution.convolution._replace(transposed=True)
 
-    @staticmethod
-    def _side(side: int, extent: int, stride: int, pad: int) -> int:
-        return stride * (side - 1) + extent - 2 * pad
+    def _copied_padding(self) -> Shape:
+        return self.convolution.window.kernel
 
     def flops(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return super().flops(tops, bottoms)
-
-    def _slide(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        spread = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[x.ndim - 3]
-        _, stride, pad, dilation = self.window
-        return spread(x, weight, bias, stride, pad, 0, self.groups, dilation)
 
 
 @built_in("Im2col")
@@ -148,14 +149,17 @@ class Im2col(Convolution):
         pass
 
     def _channels(self, inputs: int) -> tuple[int, int]:
-        return inputs * count(self.window.kernel), 1
+        return inputs * count(self.convolution.window.kernel), 1
+
+    def _copied_padding(self) -> Shape:
+        return _padding(self.convolution.window)
 
     def flops(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
         return 0
 
-    def _slide(self, x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None) -> Tensor:
-        axes, window = x.ndim - 2, self.window
-        x = F.pad(self.filled_up(x), [pad for pad in reversed(window.pad) for _ in range(2)])
+    def _slide(self, x: Tensor) -> Tensor:
+        axes, window = x.ndim - 2, self.convolution.window
+        x = F.pad(convolution.with_overhang(x, window), [pad for pad in reversed(window.pad) for _ in range(2)])
         for axis, (extent, stride, dilation) in enumerate(
             zip(window.extent, window.stride, window.dilation, strict=True)
         ):
@@ -197,3 +201,24 @@ class Embed(_Weighted):
         weight, bias = self.weight_and_bias()
         y = F.embedding(indices(x, self.p.input_dim, "an index"), weight)
         return y if bias is None else y + bias
+
+
+@built_in("Gram")
+class Gram(Elementwise):
+    section = "gram_param"
+
+    def setup(self) -> None:
+        gradient = "unscaled" if self.p.disable_scaling_on_gradient else "exact"
+        self._arguments = self.p.axis, self.p.alpha, self.p.beta, None, gradient
+        gram.lower(*self._arguments)
+
+    def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
+        axis = axis_of(self.p.axis, bottoms[0])
+        require(axis, "axis must not be the first")
+        return [(*bottoms[0][:axis], bottoms[0][axis - 1])]
+
+    def flops(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
+        return 2 * count(bottoms[0]) * tops[0][-1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return gram.gram(x, *self._arguments)

@@ -8,11 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from demitasse.net import weights
-from demitasse.net.definition import Entry
-from demitasse.net.layers.base import Layer, built_in
+from demitasse.net.formats import weights
+from demitasse.net.formats.definition import Entry
+from demitasse.net.layers.base import Elementwise, Layer, built_in
 from demitasse.net.layers.checks import axis_of, count, indices, replaced, require, require_axes, require_same
 from demitasse.net.limits import Shape, show
+from demitasse.ops.layers import tv_loss
 
 _LEAST_PROBABILITY = 1e-20
 
@@ -164,6 +165,21 @@ class ContrastiveLoss(_Comparing):
         squares, margin = differences.square().sum(1), self.p.margin
         apart = (margin - squares).relu() if self.p.legacy_version else (margin - differences.norm(dim=1)).relu() ** 2
         return torch.where(similar.flatten().long() != 0, squares, apart).mean() / 2
+
+
+@built_in("TVLoss")
+class TVLoss(Elementwise):
+    section, is_loss = "tv_loss_param", True
+
+    def setup(self) -> None:
+        tv_loss.lower(self.p.beta, "sum", True)
+
+    def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
+        require_axes(bottoms[0], 2)
+        return [()]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return tv_loss.tv_loss(x, self.p.beta)
 
 
 @built_in("Accuracy")

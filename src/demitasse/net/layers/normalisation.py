@@ -1,14 +1,20 @@
 """Normalisation"""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from demitasse.backends.descriptions import POINT, Window
 from demitasse.net.layers.base import Elementwise, built_in
-from demitasse.net.layers.checks import axis_of, require_axes
+from demitasse.net.layers.checks import axis_of, require, require_axes
 from demitasse.net.limits import Shape
+from demitasse.ops.layers import lrn, mvn
+from demitasse.ops.layers.data_normalize import data_normalize
+from demitasse.ops.layers.normalizer_steps import pipeline
+from demitasse.ops.nets import l2_normalize, softmax
 
 
 def _by_channel(v: Tensor, x: Tensor) -> Tensor:
@@ -39,6 +45,13 @@ class BatchNorm(Elementwise):
 
     def is_repeatable(self) -> bool:
         return self.p.use_global_stats if "use_global_stats" in self.p.given else not self.training
+
+    def scales_each_channel(self) -> bool:
+        """Whether it scales and shifts each channel by numbers of its own, and not by the batch's."""
+        return self.is_repeatable()
+
+    def receptive_window(self) -> Window | None:
+        return POINT if self.scales_each_channel() else None
 
     def statistics(self) -> tuple[Tensor, Tensor]:
         """The stored mean and variance."""
@@ -112,8 +125,7 @@ class Normalize(Elementwise):
         return [() if self.p.channel_shared else bottoms[0][1:2]]
 
     def forward(self, x: Tensor) -> Tensor:
-        total = x.square().sum(list(range(1, x.ndim)) if self.p.across_spatial else [1], keepdim=True)
-        return x * (total + self.p.eps).rsqrt() * _by_channel(self.tensors()[0], x)
+        return l2_normalize.reference(x, self.tensors()[0], self.p.eps, self.p.across_spatial)
 
 
 @built_in("Softmax")
@@ -125,7 +137,69 @@ class Softmax(Elementwise):
         return bottoms
 
     def forward(self, x: Tensor) -> Tensor:
-        is_last = self.p.axis in (-1, x.ndim - 1)
-        if is_last and x.is_cpu and x.ndim > 2 and not torch.compiler.is_compiling() and x.shape[-1] < 8:
-            return x.mT.softmax(-2).mT  # PyTorch's vectors go along the last axis.
-        return x.softmax(self.p.axis)
+        return softmax.reference(x, self.p.axis)
+
+
+@built_in("LRN")
+class LRN(Elementwise):
+    """Also with an even size, and on other numbers of axes."""
+
+    section = "lrn_param"
+
+    def setup(self) -> None:
+        p, self._within = self.p, self.p.norm_region == "WITHIN_CHANNEL"
+        self.arguments = lrn.lower(p.local_size, p.alpha, p.beta, 1.0 if self._within else p.k, p.norm_region.lower())
+
+    def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
+        require_axes(bottoms[0], *(4, 4) if self._within else (2,))
+        return bottoms
+
+    def receptive_window(self) -> Window | None:
+        size = self.p.local_size if self._within else 1
+        return Window((size, size), (1, 1), ((size - 1) // 2,) * 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return lrn.operation.run((x,), self.arguments)
+
+
+@built_in("MVN")
+class MVN(Elementwise):
+    """The top has at least four axes."""
+
+    section = "mvn_param"
+
+    def setup(self) -> None:
+        self.arguments = self.p.normalize_variance, self.p.across_channels, max(self.p.eps, 1e-37)
+        mvn.lower(*self.arguments)
+
+    def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
+        return [(*bottoms[0], *[1] * (4 - len(bottoms[0])))]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return mvn.mvn(x if x.ndim >= 4 else x.reshape(self.shapes(x.shape)[0]), *self.arguments)
+
+
+@built_in("DataNormalizer")
+class DataNormalizer(Elementwise):
+    """A second bottom is the label."""
+
+    section, bottoms, tops = "data_normalizer_param", (1, 2), (1, 2)
+
+    def setup(self) -> None:
+        p = self.p
+        require(len(self.bottom_names) == len(self.top_names), "it needs a top for each bottom")
+        self._options: dict[str, Any] = {
+            name: getattr(p, name) if name in p.given else None for name in ("input_mean", "input_stdev")
+        }
+        self._options["input_range"] = (p.input_min, p.input_max) if p.input_min or p.input_max else None
+        self._options |= {"output_range": (p.output_min, p.output_max), "ignore_channels": p.ignore_ch}
+        pipeline(p.step, *self._options.values())
+        if len(self.bottom_names) == 2 and p.across_data_and_label:
+            self._options["across_data_and_label"] = True
+            self._options["label_data_channel"] = p.label_data_channel if "label_data_channel" in p.given else None
+
+    def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
+        return bottoms
+
+    def forward(self, x: Tensor, label: Any = None) -> Any:
+        return data_normalize(x, self.p.step, label=label, **self._options)

@@ -6,15 +6,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from demitasse._support.torch_private import is_exporting
 from demitasse.net.layers.base import Layer, built_in
 from demitasse.net.layers.checks import MANY, count, require, require_axes
 from demitasse.net.limits import Shape, show
-from demitasse.torch_private import is_exporting
+
+
+def _carried(state: Tensor, goes_on: Tensor) -> Tensor:
+    """Not even a NaN outlives its sequence."""
+    return goes_on * torch.where(goes_on == 0, 0, state)
 
 
 def _lstm_unit(c: Tensor, gates: Tensor, goes_on: Tensor) -> tuple[Tensor, Tensor]:
     i, f, o, g = gates.chunk(4, -1)
-    c = goes_on * f.sigmoid() * c + i.sigmoid() * g.tanh()
+    c = f.sigmoid() * _carried(c, goes_on) + i.sigmoid() * g.tanh()
     return c, o.sigmoid() * c.tanh()
 
 
@@ -85,7 +90,7 @@ class RNN(Layer):
         state = [h[0] for h in others[self._statics :]] or [h.to(x) for h in earlier if len(h) == x.shape[1]]
         state, hidden = state or [x.new_zeros(x.shape[1], self.p.num_output)] * self._states, []
         for gates, on in zip(inputs, goes_on.detach()[..., None], strict=True):
-            state = self._step(gates + F.linear(on * state[0], rest[0]), state, on)
+            state = self._step(gates + F.linear(_carried(state[0], on), rest[0]), state, on)
             hidden.append(state[0])
         if not (self._exposed or is_exporting()):
             self.state = [h.detach().clone() for h in state]

@@ -8,7 +8,7 @@ from torch import Tensor
 from demitasse.net.layers.base import Layer, built_in
 from demitasse.net.layers.checks import MANY, axis_of, count, indices, replaced, require, require_axes
 from demitasse.net.limits import Shape, show
-from demitasse.ops.detection import largest
+from demitasse.ops.nets.detection import largest
 
 
 @built_in("ArgMax")

@@ -6,9 +6,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from demitasse._support.errors import InputError
+from demitasse.backends.descriptions import POINT, Window
 from demitasse.net.layers.base import Layer, built_in
 from demitasse.net.layers.checks import MANY, axis_of, count, replaced, require, require_axes, require_same
 from demitasse.net.limits import Shape, show
+from demitasse.ops.nets import copies
 
 
 @built_in("Split")
@@ -17,6 +20,9 @@ class Split(Layer):
 
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         return bottoms * len(self.top_names)
+
+    def receptive_window(self) -> Window | None:
+        return POINT
 
     def forward(self, x: Tensor) -> tuple[Tensor, ...]:
         return (x,) * len(self.top_names)
@@ -32,14 +38,14 @@ class Reshape(Layer):
         end = len(shape) if p.num_axes == -1 else start + p.num_axes
         copied = [start + i + 1 for i, dim in enumerate(dims) if dim == 0]
         if not (0 <= start <= end <= len(shape) and max(copied, default=0) <= len(shape)):
-            raise ValueError(f"it names axes outside its bottom of {show(shape)}")
+            raise InputError(f"it names axes outside its bottom of {show(shape)}")
         require(dims.count(-1) <= 1 and min(dims, default=0) >= -1, f"only one dim may be negative, as -1; got {dims}")
         new = [*shape[:start], *(dim or shape[start + i] for i, dim in enumerate(dims)), *shape[end:]]
         if -1 in dims:
             at = start + dims.index(-1)
             new[at] = count(shape) // max(count(new[:at] + new[at + 1 :]), 1)
         if not torch.compiler.is_compiling() and count(new) != count(shape):
-            raise ValueError(f"its bottom of {show(shape)} cannot take the shape {list(dims)}")
+            raise InputError(f"its bottom of {show(shape)} cannot take the shape {list(dims)}")
         return [tuple(new)]
 
     def forward(self, x: Tensor) -> Tensor:
@@ -70,7 +76,7 @@ class Permute(Layer):
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         (shape,), order = bottoms, self._order(len(bottoms[0]))
         if len(order) != len(shape):
-            raise ValueError(f"{list(self.p.order)} is no order of the axes of {show(shape)}")
+            raise InputError(f"{list(self.p.order)} is no order of the axes of {show(shape)}")
         return [tuple(shape[axis] for axis in order)]
 
     def forward(self, x: Tensor) -> Tensor:
@@ -87,8 +93,11 @@ class ShuffleChannel(Layer):
         require(group and channels % group == 0, f"{group} groups do not divide {channels} channels")
         return bottoms
 
+    def receptive_window(self) -> Window | None:
+        return POINT
+
     def forward(self, x: Tensor) -> Tensor:
-        return x.unflatten(1, (self.p.group, x.shape[1] // self.p.group)).transpose(1, 2).flatten(1, 2)
+        return copies.shuffle.reference(x, self.p.group)
 
 
 @built_in("Concat")
@@ -104,6 +113,9 @@ class Concat(Layer):
         require_same(*bottoms, by=lambda shape: (len(shape), replaced(shape, axis)))
         return [replaced(bottoms[0], axis, sum(shape[axis] for shape in bottoms))]
 
+    def receptive_window(self) -> Window | None:
+        return POINT if self.axis == 1 else None
+
     def forward(self, *bottoms: Tensor) -> Tensor:
         return torch.cat(bottoms, self.axis)
 
@@ -118,7 +130,7 @@ class Slice(Layer):
         points, tops = len(self.p.slice_point), len(self.top_names)
         require(points in (0, tops - 1), f"it has {points} of slice_point for {tops} tops")
 
-    def _sizes(self, size: int) -> list[int]:
+    def part_sizes(self, size: int) -> list[int]:
         if self.p.slice_point:
             return [b - a for a, b in pairwise((0, *self.p.slice_point, size))]
         return [size // len(self.top_names)] * len(self.top_names)
@@ -126,12 +138,15 @@ class Slice(Layer):
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         axis = axis_of(self.axis, bottoms[0])
         size, cuts = bottoms[0][axis], f"at {list(self.p.slice_point)}" if self.p.slice_point else "evenly"
-        sizes = self._sizes(size)
+        sizes = self.part_sizes(size)
         require(sum(sizes) == size and min(sizes) >= 0, f"an axis of {size} cannot be cut {cuts} in {len(sizes)}")
         return [replaced(bottoms[0], axis, part) for part in sizes]
 
+    def receptive_window(self) -> Window | None:
+        return POINT if self.axis == 1 else None
+
     def forward(self, x: Tensor) -> Sequence[Tensor]:
-        return x.split(self._sizes(x.shape[self.axis]), self.axis)
+        return x.split(self.part_sizes(x.shape[self.axis]), self.axis)
 
 
 @built_in("Crop")

@@ -1,0 +1,100 @@
+"""Times style transfer beside its peers: `python -m benchmarks.style [steps] [start] [SIZE ...]`.
+
+It needs neural-style installed beside this package. A SIZE is a whole run beside the baseline. Parts that are not
+named keep their figures.
+"""
+
+import json
+import statistics
+import sys
+import tempfile
+from itertools import pairwise
+from pathlib import Path
+
+import torch
+
+from benchmarks.report import OURS, machine
+from benchmarks.style import tables
+from benchmarks.style.runs import PICTURES
+from benchmarks.style.watching import watch
+from demitasse.style.features import weights
+from demitasse.style.optim import lbfgs
+
+DATA = Path(__file__).parents[1] / "results/style.json"
+SIZES = 256, 333, 512, 1024
+ROUNDS = 2
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c,+bmi,+bmi2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+}
+
+
+def _write_weights(folder):
+    """Ours, for neural-style's BGR from 0 to 255; without the classifier, which it would only load and drop."""
+    tensors, stdev = weights.load("vgg16"), torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
+    tensors["features.0.weight"] = (tensors["features.0.weight"] / stdev / 255).flip(1)
+    torch.save(tensors, folder / "vgg16.pth")
+
+
+def _command(who, size, steps, folder):
+    if who != "neural-style":
+        return "benchmarks.style.runs", who, size, steps
+    # Adam is its quicker and smaller optimiser; its CPU back ends all run the same code.
+    settings = "-gpu c -optimizer adam -init image -disable_check -print_iter 1 -save_iter 0".split()  # noqa: SIM905
+    files = "-content_image", PICTURES[0], "-style_image", PICTURES[1], "-model_file", folder / "vgg16.pth"
+    sizes = "-image_size", size, "-num_iterations", steps, "-output_image", folder / "out.png"
+    return "neural_style.neural_style", *settings, *files, *sizes
+
+
+def _steps(size, folder, environment=None):
+    """Seconds a step and peak bytes. Ours is timed once its history is full, and the peers before theirs has grown."""
+    timed, found = 3 if size > 512 else 7, {}
+    for _ in range(ROUNDS):
+        for who in OURS, *tables.PEERS:
+            run = watch(_command(who, size, timed + (lbfgs.HISTORY + 1 if who == OURS else 2), folder), environment)
+            seconds = statistics.median(b - a for a, b in pairwise(run.times[-timed - 1 :]))
+            found.setdefault(who, []).append((seconds, run.memory))
+            print(size, who, found[who][-1], file=sys.stderr)
+    best = {who: map(min, zip(*rounds, strict=True)) for who, rounds in found.items()}
+    return {"size": size, "limited": bool(environment), **{who: list(figures) for who, figures in best.items()}}
+
+
+def _start(folder):
+    ours = "demitasse", "stylize", *PICTURES, "--scales", 1, "--iterations", 1, "-o", folder / "out.png"
+    commands = {OURS: (ours, "step 1 "), "neural-style": (_command("neural-style", 512, 1, folder), "Iteration")}
+    rounds = [[watch(command, mark=mark).times[0] for command, mark in commands.values()] for _ in range(4)]
+    return dict(zip(commands, map(min, zip(*rounds, strict=True)), strict=True))
+
+
+def _whole_run(who, size, steps):
+    run = watch(_command(who, size, steps, None))
+    curve = [(round(run.times[int(count) - 1], 2), loss) for count, loss in json.loads(run.last_line).items()]
+    print(size, who, len(run.times), curve[-1], file=sys.stderr)
+    return {"curve": curve, "seconds": run.end if who == OURS else run.times[-1], "memory": run.memory}
+
+
+def main(parts):
+    data = json.loads(DATA.read_text()) if DATA.exists() else {"runs": {}}
+    watch(_command(OURS, 64, 2, None))  # Fills the caches.
+    with tempfile.TemporaryDirectory() as name:
+        _write_weights(folder := Path(name))
+        for part in parts or ["steps", "start", *map(str, SIZES)]:
+            if part == "steps":
+                data["steps"] = [*(_steps(size, folder) for size in SIZES), _steps(512, folder, AVX2)]
+            elif part == "start":
+                data["start"] = _start(folder)
+            else:
+                data["runs"][part] = {
+                    OURS: _whole_run(OURS, int(part), 0),
+                    "baseline": _whole_run("PyTorch", int(part), 300),
+                }
+            data["machine"] = machine("torch", "numba", "neural-style")
+            DATA.write_text(json.dumps(data) + "\n")
+    tables.write(data)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

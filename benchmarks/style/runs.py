@@ -1,0 +1,52 @@
+"""One run of style transfer, in a process of its own: `python -m benchmarks.style.runs WHO SIZE STEPS`.
+
+Prints `Iteration` after each evaluation at the final size, and at the end the losses as JSON, by evaluation.
+STEPS of 0 is a default run. Ours also takes another photograph, and a cap on memory.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+PICTURES = EXAMPLES / "coffee.png", EXAMPLES / "starry_night.jpg"
+
+
+def _ours(size, steps, photograph=PICTURES[0], cap=None):
+    import demitasse as dt
+
+    losses = {}
+
+    def on_step(step):
+        if max(step.size) == size:
+            print("Iteration", flush=True)
+            losses[step.iteration] = step.loss
+
+    result = dt.stylize(photograph, PICTURES[1], size, steps or None, device="cpu", max_memory=cap, on_step=on_step)
+    return losses | {len(losses): result.loss}
+
+
+def _plain(size, steps):
+    import numpy as np
+    import torch
+
+    from benchmarks.style import baseline
+    from demitasse._support import images
+    from demitasse.style.features import weights
+
+    opened = (np.array(images.open_picture(path, size, "")) for path in PICTURES)
+    content, style = (torch.from_numpy(array).permute(2, 0, 1)[None].contiguous() / 255 for array in opened)
+    loss, x = baseline.objective(weights.load("vgg16"), content, style), content.clone().requires_grad_()
+    step, kept = baseline.stepper(loss, x, history=100), {}
+    for count in range(1, steps + 1):
+        step()
+        print("Iteration", flush=True)
+        if count % 20 == 0:
+            kept[count] = (x.detach().clamp(0, 1) * 255).round().byte()
+    with torch.no_grad():  # After the clock has stopped.
+        return {count: loss(picture / 255).item() for count, picture in kept.items()}
+
+
+if __name__ == "__main__":
+    who, size, steps = sys.argv[1], *map(int, sys.argv[2:4])
+    print(json.dumps(_ours(size, steps, *sys.argv[4:]) if who == "demitasse" else _plain(size, steps)))

@@ -1,0 +1,8 @@
+"""Tells a user's mistake, which gets one line, from a bug of ours, which gets a traceback."""
+
+
+class InputError(ValueError):
+    """A file, a picture or an argument cannot be used. The message says why."""
+
+
+MISTAKES = InputError, OSError

@@ -1,0 +1,83 @@
+"""All that the package takes from PyTorch's private names. `tests/support/test_torch_private.py` checks each one."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain, repeat
+from operator import contains, itemgetter
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _get_tracing_state, _has_storage, _len_torch_dispatch_stack
+from torch._compile import _disable_dynamo
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+from torch.nn.modules import module as _module
+
+PLAIN_TYPES = {Tensor, torch.nn.Parameter}
+
+has_storage: Callable[[Tensor], bool] = _has_storage
+is_in_torch_func: Callable[[], bool] = _are_functorch_transforms_active
+is_jit_tracing: Callable[[], object] = _get_tracing_state
+never_compiled: Callable[[Any], Any] = _disable_dynamo  # `torch.compiler.disable` would import the compiler at once.
+
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_hook_tables = itemgetter(*_HOOKS)
+
+
+def is_exporting() -> bool:
+    """In PyTorch 2.11, `torch.compiler.is_exporting` is true under `torch.compile` too."""
+    return torch.compiler._is_exporting_flag
+
+
+def is_transformed() -> bool:
+    """Whether `torch.func` or forward-mode AD is at work, which see through a reference but not through a kernel."""
+    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_eager() -> bool:
+    """Whether nothing compiles, traces, transforms or watches the dispatcher, so that a kernel can be called."""
+    return not (
+        is_compiling()
+        or _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or _get_tracing_state()
+        or _len_torch_dispatch_stack()
+    )
+
+
+def is_plain(x: Tensor) -> bool:
+    """Whether the memory of `x` holds its values."""
+    return type(x) in PLAIN_TYPES and not (x.is_neg() or x._is_zerotensor())
+
+
+def has_cpu_products(dtype: torch.dtype) -> bool:
+    """Whether oneDNN multiplies a 16-bit type on this processor, and does not emulate it."""
+    name = "_is_mkldnn_bf16_supported" if dtype == torch.bfloat16 else "_is_mkldnn_fp16_supported"
+    return torch.backends.mkldnn.is_available() and getattr(torch.ops.mkldnn, name)()
+
+
+def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply`, without the microseconds that it spends on `torch.func`."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+def tensor_tables(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The dicts in which a module keeps its parameters and its buffers. Reading them beats `getattr` tenfold."""
+    return module._parameters, module._buffers
+
+
+def has_hooks(modules: Sequence[torch.nn.Module]) -> bool:
+    """Whether calling one of the modules does more than run its class's `forward`."""
+    if (
+        _module._global_forward_hooks
+        or _module._global_forward_pre_hooks
+        or _module._global_backward_hooks
+        or _module._global_backward_pre_hooks
+    ):
+        return True
+    if is_compiling():
+        return any(getattr(module, name) for module in modules for name in _HOOKS) or any(
+            "forward" in module.__dict__ for module in modules
+        )
+    attributes = list(map(vars, modules))
+    return any(chain.from_iterable(map(_hook_tables, attributes))) or any(map(contains, attributes, repeat("forward")))

@@ -1,0 +1,1 @@
+"""Moving float32 values: changes of layout, padding and cropping, and copies of channels."""

@@ -1,0 +1,1 @@
+"""The matrix kernel, and the products that are built on it."""

@@ -1,0 +1,88 @@
+"""The matrix kernel: a *tile* of sums, `ROWS` rows by one vector, that stays in registers along the whole depth.
+
+Its right-hand factor is a *panel*: one vector wide, and stored row after row without gaps. Each step along the depth
+takes one row of it, and `_add_term` is the one place that multiplies. The sums have the panel's working type. Whatever
+else is done to a tile's rows goes through `each_row`, so nothing but this file knows how many there are.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from demitasse.backends.numba.runtime.launch import lane_count
+from demitasse.backends.numba.simd.pointer import Ptr, lanes, single, zeros
+from demitasse.backends.numba.simd.vector import Vec, fma, inline, keep_rolled
+
+ROWS = 6  # Twelve sums, the panel's two registers and one factor fit in AVX2's sixteen registers.
+WEIGHT_ROWS = 12  # Getting packed weights takes as long as multiplying this many rows with them.
+_REGISTERS = 2  # Of a row.
+_UNROLLED = 4  # Steps along the depth in one turn of the loop.
+
+Tile = tuple[Vec, ...]
+
+
+def columns(dtype: torch.dtype) -> int:
+    """Of a tile, and so of a panel."""
+    return lane_count(dtype, _REGISTERS)
+
+
+def each_row(body: Callable[..., Any]) -> Any:
+    """Makes `body(row, *arguments)` a kernel's function of `arguments` that gives a tuple, with a value for each row.
+
+    The rows are written out one by one. In a loop, the tuple could end up in memory and not in registers.
+    """
+    compiled = inline(body)
+
+    @intrinsic
+    def for_all_rows(typing: Any, *given: types.Type) -> Any:
+        function = types.Dispatcher(compiled)
+        one = typing.resolve_function_type(function, (types.int64, *given), {})
+        result = types.UniTuple(one.return_type, ROWS)
+
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+            call, arguments = context.get_function(function, one), cgutils.unpack_tuple(builder, values[0])
+            rows = [call(builder, [ir.IntType(64)(row), *arguments]) for row in range(ROWS)]
+            return context.make_tuple(builder, result, rows)
+
+        return result(types.StarArgTuple.from_types(one.args[1:])), emit
+
+    return for_all_rows
+
+
+@each_row
+def filled(row: int, v: Vec) -> Vec:
+    return v
+
+
+@each_row
+def spaced(row: int, pitch: int) -> int:
+    """The offsets of rows that are `pitch` apart."""
+    return row * pitch
+
+
+@each_row
+def _add_term(row: int, sums: Tile, a: Ptr, offsets: tuple[int, ...], b: Vec) -> Vec:
+    return fma(single(a)[offsets[row]], b, sums[row])
+
+
+@inline
+def add_products(sums: Tile, a: Ptr, offsets: tuple[int, ...], step: int, panel: Ptr, depth: int) -> Tile:
+    """To each row's sum, add `a[offsets[row] + k * step] * panel[k]` for each `k < depth`."""
+    for start in range(0, depth - _UNROLLED + 1, _UNROLLED):
+        keep_rolled()
+        for k in range(_UNROLLED):
+            sums = _add_term(sums, a + start * step + k * step, offsets, panel[(start + k) * lanes(panel)])
+    for k in range(depth & -_UNROLLED, depth):
+        keep_rolled()
+        sums = _add_term(sums, a + k * step, offsets, panel[k * lanes(panel)])
+    return sums
+
+
+@inline
+def products(a: Ptr, offsets: tuple[int, ...], step: int, panel: Ptr, depth: int) -> Tile:
+    return add_products(filled(zeros(panel)), a, offsets, step, panel, depth)

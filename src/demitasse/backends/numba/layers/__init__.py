@@ -1,0 +1,1 @@
+"""The kernels of the five layers, in all four float types."""

@@ -1,0 +1,150 @@
+"""The running sum along each plane, in float64. Its backward is the same sum on the mirror image of the tensor.
+
+A *slab* is a plane, or a sample of channels-last planes. It is cut into pieces, and each adds its own sums to the total
+of those before it. With fewer slabs than threads, a first launch finds the pieces' totals.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from demitasse.backends.geometry import ceil_div, round_up
+from demitasse.backends.numba.layers.ignored import Ignored, ignored_channels, restore
+from demitasse.backends.numba.runtime.launch import Launch, Scratch, lane_count, worker_count
+from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, single, store, zeros
+from demitasse.backends.numba.simd.static import Static
+from demitasse.backends.numba.simd.vector import Vec, flip, inline, slide, widen
+from demitasse.backends.plan import Buffer, Plan
+
+_PIECE = 16384
+_SHORT = 16
+
+
+class Slabs(NamedTuple):
+    total: int
+    length: int
+    pieces: int
+    piece: int
+    row: int  # Values that advance together: whole positions.
+    pitch: int  # The size of a row of carries.
+    stride: Any  # Static: between a plane's values if several fit in a vector, or else the lanes.
+    mirrored: bool
+
+
+@inline
+def _read(x: Ptr, i: int, slabs: Slabs) -> Vec:
+    if slabs.mirrored:
+        return flip(widen(load(x, slabs.total - i - lanes(x), slabs.total)))
+    return widen(load(x, i, slabs.total))
+
+
+@inline
+def _write(y: Ptr, i: int, v: Vec, end: int, slabs: Slabs) -> None:
+    if slabs.mirrored:
+        store(y + (slabs.total - end), end - i - lanes(y), flip(v), end)
+    else:
+        store(y, i, v, end)
+
+
+@inline
+def _scan(
+    x: Ptr, y: Ptr, start: int, stop: int, end: int, bases: Ptr, carries: Ptr, slabs: Slabs, writes: bool
+) -> None:
+    """Lanes past a row spill into what is written next, up to `end`."""
+    stride = slabs.stride
+    if stride == lanes(x):
+        for row in range(start, stop, slabs.row):
+            for column in range(0, slabs.row, lanes(x)):
+                carries[column] += _read(x, row + column, slabs)
+                if writes:
+                    _write(y, row + column, carries[column] + bases[column], end, slabs)
+        return
+    base, carry, row = bases[0], carries[0], lanes(x) // stride * stride
+    for i in range(start, stop, row):
+        v = _read(x, i, slabs)
+        for level in range(5):
+            if stride << level < row:
+                v += slide(zeros(carries), v, lanes(x) - (stride << level), lanes(x))
+        if writes:
+            _write(y, i, v + (carry + base), end, slabs)
+        carry += slide(v, v, row - stride, stride)
+    carries[0] = carry
+
+
+@inline
+def _running_sum(
+    first: int, last: int, x: Ptr, y: Ptr, totals: Ptr,
+    slabs: Slabs, together: int, writes: int, bases: Ptr, carries: Ptr, ignored: Ignored,
+) -> None:  # fmt: skip
+    first, last = first * together, last * together
+    end = last // slabs.pieces * slabs.length + min(last % slabs.pieces * slabs.piece, slabs.length)
+    slab, piece = divmod(first, slabs.pieces)
+    for item in range(first, last):
+        start = slab * slabs.length + piece * slabs.piece
+        stop = min(start + slabs.piece, (slab + 1) * slabs.length)
+        for column in range(0, slabs.row, lanes(x)):
+            if piece and item > first:
+                bases[column] += carries[column]
+            else:
+                bases[column] = zeros(bases)
+                for earlier in range(item - piece * writes, item):
+                    bases[column] += totals[earlier * slabs.pitch + column]
+            carries[column] = zeros(carries)
+        _scan(x, y, start, stop, end, bases, carries, slabs, writes == 1)
+        if not writes:
+            for column in range(0, slabs.row, lanes(x)):
+                totals[item * slabs.pitch + column] = carries[column]
+        elif slabs.mirrored:
+            restore(x, y, slabs.total - stop, slabs.total - start, ignored)
+        else:
+            restore(x, y, start, stop, ignored)
+        slab, piece = (slab, piece + 1) if piece + 1 < slabs.pieces else (slab + 1, 0)
+
+
+@inline
+def _short_planes(first: int, last: int, x: Ptr, y: Ptr, length: int, mirrored: bool, ignored: Ignored) -> None:
+    """One value at a time, which needs no setting up."""
+    for plane in range(first * length, last * length, length):
+        total = widen(zeros(single(x)))
+        for t in range(length):
+            i = plane + (length - 1 - t if mirrored else t)
+            total += widen(single(x)[i])
+            single(y)[i] = total
+    restore(x, y, first * length, last * length, ignored)
+
+
+def _add_launches(plan: Plan, source: Buffer, result: Buffer, ignored: tuple[int, ...], mirrored: bool) -> None:
+    x, types = source.spec, (source.dtype, result.dtype)
+    lanes, stride = lane_count(x.dtype, 2), x.position_stride
+    length = x.positions * stride
+    if stride == 1 and length < _SHORT:
+        arguments = *types, length, mirrored, ignored_channels(x, ignored)
+        plan.add(
+            Launch(_short_planes, *arguments, items=x.size // length, cost=4 * x.size, lanes=lanes), source, result
+        )
+        return
+    row = max(lanes // stride, 1) * stride
+    piece = round_up(max(_PIECE, 64 * row), row)
+    pieces, pitch = ceil_div(length, piece), round_up(row, lanes)
+    slabs = Slabs(x.size, length, pieces, piece, row, pitch, Static(stride if 2 * stride <= lanes else lanes), mirrored)
+    items = x.size // length * pieces
+
+    def launch(together: int, writes: int) -> Launch:
+        rows = [Scratch(torch.float64, pitch)] * 2
+        arguments = *types, torch.float64, slabs, together, writes, *rows, ignored_channels(x, ignored)
+        return Launch(_running_sum, *arguments, items=items // together, cost=2 * x.size, lanes=lanes)
+
+    if pieces > 1 and 2 * (x.size // length) <= worker_count(x.size):
+        totals = plan.temporary(items * pitch, torch.float64)
+        plan.add(launch(1, 0), source, result, totals)
+        plan.add(launch(1, 1), source, result, totals)
+    else:
+        plan.add(launch(pieces, 1), source, result, result)
+
+
+def forward(plan: Plan, x: Buffer, y: Buffer, ignored: tuple[int, ...], _: torch.dtype) -> None:
+    _add_launches(plan, x, y, ignored, mirrored=False)
+
+
+def backward(plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, ignored: tuple[int, ...], _: torch.dtype) -> None:
+    _add_launches(plan, dy, dx, ignored, mirrored=True)

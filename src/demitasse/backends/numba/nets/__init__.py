@@ -1,0 +1,1 @@
+"""The other float32 kernels that fused nets are made of."""

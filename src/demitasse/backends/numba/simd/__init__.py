@@ -1,0 +1,1 @@
+"""The language of the CPU kernels: vectors and pointers as Numba types."""

@@ -1,0 +1,1 @@
+"""Running a net's layers as fewer, fused operations."""

@@ -1,0 +1,95 @@
+"""Checks of the layers' arguments. Each error names the argument and its value."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.dlpack import from_dlpack
+
+from demitasse._support.errors import InputError
+
+Data = TypeVar("Data", Tensor, NDArray[Any])
+
+_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+_INTEGERS = (
+    *(torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
+)
+
+
+def _from_array(name: str, array: NDArray[Any]) -> Tensor:
+    if isinstance(array, np.ma.MaskedArray):
+        raise TypeError(f"{name} must not be a masked array: fill it first")
+    if array.dtype.kind not in "biuf" or array.itemsize > 8:
+        raise TypeError(f"{name} must hold floats or integers, got {array.dtype}")
+    viewable = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
+    if not (viewable and array.dtype.isnative and array.flags.aligned):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    # `from_numpy` warns of a read-only array, which no layer writes to.
+    return torch.from_numpy(array) if array.flags.writeable else from_dlpack(array)
+
+
+def tensor(name: str, x: Tensor | NDArray[Any], least_axes: int) -> Tensor:
+    """`x` as a tensor of floats."""
+    if not isinstance(x, Tensor):
+        if not isinstance(x, np.ndarray):
+            raise TypeError(f"{name} must be a tensor or a NumPy array, got {type(x).__name__}")
+        x = torch.from_numpy(x) if torch.compiler.is_compiling() else _from_array(name, x)
+    if x.layout is not torch.strided or x.is_nested:
+        raise TypeError(f"{name} must be a dense tensor, got a {'nested' if x.is_nested else x.layout} one")
+    if x.ndim < least_axes:
+        raise InputError(f"{name} must have {least_axes} or more axes, got shape {tuple(x.shape)}")
+    if x.dtype in _FLOATS:
+        return x
+    if x.dtype not in _INTEGERS:
+        raise TypeError(f"{name} must hold 16-, 32- or 64-bit floats or integers, got {x.dtype}")
+    return x.to(torch.float32)
+
+
+def like(given: Data, y: Tensor) -> Data:
+    """`y` as the kind of array that was given."""
+    return y if isinstance(given, Tensor) else y.numpy(force=True)
+
+
+def number(name: str, value: Any) -> float:
+    if type(value) is not float:
+        if isinstance(value, bool) or not isinstance(value, Real):
+            raise TypeError(f"{name} must be a number, got {value!r}")
+        value = float(value)
+    if not -math.inf < value < math.inf:
+        raise InputError(f"{name} must be finite, got {value!r}")
+    return value
+
+
+def positive(name: str, value: Any) -> float:
+    if type(value) is float and 0 < value < math.inf:
+        return value
+    if number(name, value) <= 0:
+        raise InputError(f"{name} must be greater than 0, got {value!r}")
+    return float(value)
+
+
+def integer(name: str, value: Any) -> int:
+    if type(value) is int:
+        return value
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if value is True or value is False:
+        return value
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def one_of(name: str, value: Any, choices: Sequence[str | None]) -> None:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")

@@ -1,0 +1,1 @@
+"""The five public layers: their argument checks and their reference formulas."""

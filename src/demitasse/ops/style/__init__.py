@@ -1,0 +1,1 @@
+"""The private operations of style transfer's losses."""

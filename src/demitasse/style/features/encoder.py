@@ -1,0 +1,62 @@
+"""A backbone with the layers that a run takes from it."""
+
+import math
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import torch
+
+from demitasse.options import StyleOptions, layer_shares
+from demitasse.style.features import caffe_net, vgg
+from demitasse.style.features.backbone import PROBE, Backbone, ReceptiveField
+
+CONTENT_LAYERS = ("relu4_2",)
+STYLE_LAYERS = ("relu1_1", "relu2_1", "relu3_1", "relu4_1", "relu5_1")
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    backbone: Backbone
+    content_layers: dict[str, float]  # With their shares of the weight.
+    style_layers: dict[str, float]
+    fields: dict[str, ReceptiveField]  # Of both kinds of layer.
+
+    @classmethod
+    def of(cls, backbone: Backbone, options: StyleOptions) -> "Encoder":
+        content, style = _layers(options)
+        return cls(backbone, content, style, {layer: backbone.receptive_field(layer) for layer in content | style})
+
+    @property
+    def stride(self) -> int:
+        """Of which a tile's edges are multiples."""
+        return math.lcm(*(field.stride for field in self.fields.values()))
+
+    def as_type(self, dtype: torch.dtype) -> "Encoder":
+        return replace(self, backbone=self.backbone.as_type(dtype))
+
+    def radius_of(self, layers: Collection[str]) -> float:
+        return max(self.fields[layer].radius for layer in layers)
+
+    def bytes_of(self, layers: Collection[str]) -> float:
+        """Of some layers' features in float32, for each pixel."""
+        return sum(4 * math.prod(self.backbone.shape(layer, PROBE, PROBE)) / PROBE**2 for layer in layers)
+
+
+def _layers(options: StyleOptions) -> tuple[dict[str, float], dict[str, float]]:
+    content = layer_shares("content_layers", options.content_layers or CONTENT_LAYERS)
+    return content, layer_shares("style_layers", options.style_layers or STYLE_LAYERS)
+
+
+def load(options: StyleOptions, device: torch.device) -> Encoder:
+    if options.backbone_weights or os.fspath(options.backbone).lower().endswith((".prototxt", ".txt")):
+        source = caffe_net.source(options)
+    else:
+        from demitasse.style.features import weights  # The hub's client is slow to import.
+
+        tensors, last = (
+            weights.load(options.backbone, options.preprocess),
+            max(vgg.USUAL_LAST, *map(max, _layers(options))),
+        )
+        source = vgg.source(tensors, options.preprocess, options.backbone, options.pooling, last)
+    return Encoder.of(Backbone(source, device), options)

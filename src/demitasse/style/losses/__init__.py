@@ -1,0 +1,1 @@
+"""The objective, and the terms that it adds up."""

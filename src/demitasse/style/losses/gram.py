@@ -1,0 +1,79 @@
+"""The terms that match the Gram matrices of the image's features to a painting's."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from demitasse.ops.layers.gram import gram
+from demitasse.ops.style.boxes import boxes
+from demitasse.ops.style.squared_distance import squared_distance
+from demitasse.options import StyleOptions
+from demitasse.style.features.encoder import Encoder
+from demitasse.style.losses.term import Grams, Targets, Term
+from demitasse.style.losses.weighting import Weighting
+from demitasse.style.tiling.memory_plan import Cost
+from demitasse.style.tiling.tiled_encoder import TiledEncoder
+from demitasse.style.tiling.tiles import Tile
+
+
+def style_grams(tiled: TiledEncoder, painting: Tensor, alpha: Tensor | None) -> Grams:
+    """Each position counts by how visible it is."""
+    _, _, height, width = painting.shape
+    weightings = {layer: Weighting(tiled, height, width, alpha, layer) for layer in tiled.encoder.style_layers}
+    totals = {layer: painting.new_zeros(1, own.channels, own.channels) for layer, own in weightings.items()}
+    for tile in tiled.tiles(height, width):
+        for layer, features in tiled.encoder.backbone.features(painting[tile.seen], weightings).items():
+            totals[layer] += gram(boxes(features, weightings[layer].boxes[tile])[0])
+    tiled.ranks.add_up(list(totals.values()))
+    return {layer: total / max(weightings[layer].total, 1e-30) for layer, total in totals.items()}
+
+
+class _Match(NamedTuple):
+    """One region's part of a term."""
+
+    weighting: Weighting
+    target: Tensor  # Of length 1.
+    scale: float  # From a sum of products to the target's units.
+    weight: float
+
+
+class GramStyle(Term):
+    """`|G - Gs|² / |Gs|²` at one layer, for each region."""
+
+    def __init__(self, layer: str, matches: Sequence[_Match]) -> None:
+        self.layer, self._matches = layer, matches
+
+    @classmethod
+    def cost(cls, encoder: Encoder, options: StyleOptions) -> Cost:
+        # Each mask takes copies of the features and of their gradients, and a tile a copy of some.
+        masks, layers = len(options.mask), encoder.style_layers
+        return Cost(encoder.radius_of(layers), 12 * masks, (2 * masks + 0.7) * encoder.bytes_of(layers))
+
+    @classmethod
+    def build(cls, tiled: TiledEncoder, targets: Targets, options: StyleOptions) -> Sequence[Term]:
+        terms = []
+        for layer, share in tiled.encoder.style_layers.items():
+            matches = []
+            for region in targets.regions:
+                weighting = Weighting(tiled, targets.height, targets.width, region.mask, layer)
+                # By its share of the image, so that a style is as strong in a small region as in a large one.
+                weight = options.style_weight * share * region.weight * weighting.total / weighting.positions
+                if weight and (norm := torch.linalg.vector_norm(region.grams[layer].cpu().double()).item()):
+                    matches.append(_Match(weighting, region.grams[layer] / norm, 1 / (norm * weighting.total), weight))
+            if matches:
+                terms.append(cls(layer, matches))
+        return terms
+
+    @property
+    def sum_shapes(self) -> list[tuple[int, ...]]:
+        return [tuple(match.target.shape) for match in self._matches]
+
+    def sums(self, features: Tensor, tile: Tile) -> Sequence[Tensor]:
+        parts = boxes(features, *(match.weighting.boxes[tile] for match in self._matches))
+        return [gram(part, alpha=match.scale) for match, part in zip(self._matches, parts, strict=True)]
+
+    def loss(self, sums: Sequence[Tensor]) -> Tensor:
+        first, *others = (m.weight * squared_distance(g, m.target) for m, g in zip(self._matches, sums, strict=True))
+        return sum(others, first)

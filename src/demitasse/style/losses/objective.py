@@ -1,0 +1,100 @@
+"""What style transfer minimises: a list of terms, evaluated tile by tile. A whole image is one tile."""
+
+import math
+from collections.abc import Sequence
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from demitasse.backends.geometry import round_up
+from demitasse.options import StyleOptions
+from demitasse.style.features.encoder import Encoder
+from demitasse.style.losses.content import Content
+from demitasse.style.losses.gram import GramStyle
+from demitasse.style.losses.term import Targets, Term
+from demitasse.style.losses.total_variation import TotalVariation
+from demitasse.style.tiling.memory_plan import Cost
+from demitasse.style.tiling.tiled_encoder import TiledEncoder
+from demitasse.style.tiling.tiles import Tile
+
+KINDS: tuple[type[Term], ...] = TotalVariation, Content, GramStyle
+
+
+def total_cost(encoder: Encoder, options: StyleOptions) -> Cost:
+    """Of the backbone and all the terms, with a margin that is a multiple of the stride."""
+    margins, image_bytes, tile_bytes = zip(*(kind.cost(encoder, options) for kind in KINDS), strict=True)
+    margin = math.inf if math.inf in margins else round_up(int(max(margins)), encoder.stride)
+    return Cost(margin, sum(image_bytes), sum(tile_bytes) + encoder.backbone.bytes_per_pixel(encoder.fields))
+
+
+class Objective:
+    """The loss of images of one size."""
+
+    def __init__(self, tiled: TiledEncoder, height: int, width: int, terms: Sequence[Term]) -> None:
+        self._backbone, self.ranks, self.tiles = tiled.encoder.backbone, tiled.ranks, tiled.tiles(height, width)
+        self.is_cut = height * width > tiled.tiling.most_pixels  # For want of memory.
+
+        def size(term: Term) -> int:
+            return math.prod(self._backbone.shape(term.layer, height, width)) if term.layer else 0
+
+        # The backward then starts with the largest features, whose memory the smaller gradients can take over.
+        self.terms = sorted(terms, key=size)
+        self._last_terms = {term.layer: term for term in self.terms if term.layer}
+
+    @classmethod
+    def of(cls, tiled: TiledEncoder, targets: Targets, options: StyleOptions) -> "Objective":
+        terms = [term for kind in KINDS for term in kind.build(tiled, targets, options)]
+        return cls(tiled, targets.height, targets.width, terms)
+
+    def _sums(self, seen: Tensor, tile: Tile) -> list[Tensor]:
+        """Those of all the terms, in a row. `seen` is the part of the image that the tile sees."""
+        features, sums = self._backbone.features(seen, self._last_terms), list[Tensor]()
+        for term in self.terms:
+            sums += term.sums(features[term.layer] if term.layer else seen, tile)
+            if term.layer and self._last_terms[term.layer] is term:
+                del features[term.layer]
+        return sums
+
+    def _loss(self, totals: Sequence[Tensor]) -> Tensor:
+        remaining = iter(totals)
+        return torch.stack([term.loss(list(islice(remaining, len(term.sum_shapes)))) for term in self.terms]).sum()
+
+    def _recorded(self, image: Tensor, tile: Tile) -> tuple[Tensor, list[Tensor]]:
+        with torch.enable_grad():
+            seen = image[tile.seen].detach().requires_grad_()
+            return seen, self._sums(seen, tile)
+
+    def _added_up(self, image: Tensor, tiles: Sequence[Tile]) -> list[Tensor]:
+        totals = [image.new_zeros(shape) for term in self.terms for shape in term.sum_shapes]
+        for tile in tiles:
+            _add_to(totals, self._sums(image[tile.seen], tile))
+        return totals
+
+    @torch.no_grad()
+    def __call__(self, image: Tensor) -> Tensor:
+        totals = self._added_up(image, self.tiles)
+        self.ranks.add_up(totals)
+        return self._loss(totals)
+
+    @torch.no_grad()
+    def with_gradient(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """The totals' gradients go back through each tile in turn. All but the first are computed again for that."""
+        totals = self._added_up(image, self.tiles[1:])
+        recorded = [self._recorded(image, tile) for tile in self.tiles[:1]]  # None, in a process that has no tile.
+        if recorded:
+            _add_to(totals, recorded[0][1])
+        self.ranks.add_up(totals)
+        with torch.enable_grad():
+            loss = self._loss([total.requires_grad_() for total in totals])
+        by_totals, gradient = torch.autograd.grad(loss, totals), torch.zeros_like(image)
+        for tile in self.tiles:
+            seen, sums = recorded.pop() if recorded else self._recorded(image, tile)
+            gradient[tile.seen] += torch.autograd.grad(sums, seen, by_totals)[0]
+        self.ranks.add_up([gradient])
+        return loss.detach(), gradient
+
+
+def _add_to(totals: Sequence[Tensor], sums: Sequence[Tensor]) -> None:
+    for total, part in zip(totals, sums, strict=True):
+        total += part

@@ -1,0 +1,1 @@
+"""L-BFGS for images."""

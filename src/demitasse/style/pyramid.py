@@ -1,0 +1,137 @@
+"""One picture, painted from the coarsest size to the final one."""
+
+from collections.abc import Generator, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from demitasse._support import images
+from demitasse._support.errors import InputError
+from demitasse._support.images import Source
+from demitasse.backends import pool
+from demitasse.style import schedule
+from demitasse.style.checkpoint import Progress
+from demitasse.style.io import canvas, colours, styles
+from demitasse.style.io.canvas import Canvas
+from demitasse.style.io.colours import Palette, Size
+from demitasse.style.io.results import Step
+from demitasse.style.io.styles import StyleSet
+from demitasse.style.losses.objective import Objective
+from demitasse.style.losses.term import Targets
+from demitasse.style.optim.lbfgs import State
+from demitasse.style.stylizer import Backdrop, Stylizer
+from demitasse.style.tiling.memory_plan import MemoryPlan, budget
+from demitasse.style.tiling.ranks import Ranks
+
+
+class Pyramid:
+    """It opens the pictures and checks that they fit. To go on from a checkpoint, set `progress` before `steps`."""
+
+    def __init__(self, stylizer: Stylizer, style_set: StyleSet, content: Source | None, ranks: Ranks) -> None:
+        self.stylizer, self.ranks, self._options, self._style_set = stylizer, ranks, stylizer.options, style_set
+        self.inputs = style_set.inputs + images.files_of(content)
+        self.progress = Progress(min(ranks.gather(budget(self._options, stylizer.device))))
+        self._objective: Objective | None = None
+        size, stride = self._final_size(content), stylizer.encoder.stride
+        # Refuses before anything large is decoded.
+        stylizer.memory_plan(self.progress.budget, size[0] * size[1], self._options.style_size(max(size)) ** 2 // 2)
+        self.styles = style_set.opened(max(size), stylizer.encoder)
+        self.canvas = Canvas(content, size, self._options, stylizer.device)
+        canvas.check_side(self.canvas.size, images.describe(content, "content"), max(size), stride)
+        shortest = min(min(picture.size) for picture in (self.canvas, *self.styles))
+        self._reductions = schedule.reductions(
+            self._options.scales, max(size), shortest, stride, self.canvas.start_side
+        )
+        self._memory_plan(1, stylizer.dtype)
+
+    def _final_size(self, content: Source | None) -> Size:
+        """A texture has the proportions of its start picture, or else of the first style."""
+        options, first = self._options, self._style_set.sources[0]
+        if content is not None or options.has_start_picture:
+            source, role = (options.init, "start") if content is None else (content, "content")
+            return images.fitted(images.size_of(source, role), canvas.long_side(source, role, options))
+        if options.size == "full" and styles.is_statistics(first):
+            raise InputError("size 'full' needs a picture to take the size from")
+        side = canvas.long_side(first, "style", options)
+        return images.fitted(self._style_set.opened(side, self.stylizer.encoder)[0].size, side)
+
+    def _memory_plan(self, reduction: int, dtype: torch.dtype) -> MemoryPlan:
+        width, height = self.canvas.reduced(reduction)
+        style_pixels = max(style.size[0] * style.size[1] for style in self.styles) // reduction**2
+        return self.stylizer.memory_plan(self.progress.budget, width * height, style_pixels, dtype)
+
+    def _new_objective(self, reduction: int, dtype: torch.dtype) -> Objective:
+        self._objective = None  # Its targets must not outlive it.
+        width, height = size = self.canvas.reduced(reduction)
+        tiled = self.stylizer.tiled_encoder(self._memory_plan(reduction, dtype), width * height, self.ranks, dtype)
+        photo = self.canvas.photo
+        palette = Palette.of(photo) if photo and self._options.colors == "match" else None
+        with pool.looping(in_tiles=True):
+            grams = [style.grams(tiled, reduction, palette) for style in self.styles]
+        regions = self._style_set.regions(grams, self.canvas.mask_tensors(size))
+        self._objective = self.stylizer.objective(tiled, Targets(height, width, self.canvas.content(size), regions))
+        return self._objective
+
+    def _backdrop(self, size: Size) -> Backdrop | None:
+        cover = self.canvas.cover(size)
+        photograph = None if cover is None else self.canvas.content(size)
+        return None if cover is None or photograph is None else Backdrop(photograph, cover)
+
+    def _evaluations_left(self, losses: Sequence[float]) -> int:
+        """At this size."""
+        is_final = self._reductions[self.progress.scale] == 1
+        return schedule.evaluations(losses, is_final, self._options.iterations) - len(losses)
+
+    def step_of(self, state: State) -> Step:
+        progress, (reduction, *finer) = self.progress, self._reductions[self.progress.scale :]
+        later = self._evaluations_left(state.losses) / reduction**2
+        later += sum(schedule.evaluations((), r == 1, self._options.iterations) / r**2 for r in finer)
+        about = (
+            len(state.losses),
+            state.losses[-1],
+            self.canvas.reduced(reduction),
+            progress.work / (progress.work + later),
+        )
+        return Step(state.x, self.canvas, self.inputs, *about)
+
+    def _steps_at(self, reduction: int, coarser: Tensor | None) -> Iterator[Step]:
+        progress, size, dtype = self.progress, self.canvas.reduced(reduction), self.stylizer.dtype
+        objective = self._new_objective(reduction, dtype)
+        if progress.state:
+            yield self.step_of(progress.state)
+        else:
+            history = self._memory_plan(reduction, dtype).history
+            progress.state = State.at(
+                self.canvas.start(size) if coarser is None else colours.resized(coarser, size), history
+            )
+        del coarser
+
+        def is_done(losses: Sequence[float]) -> bool:
+            return self._evaluations_left(losses) <= 0
+
+        for state in self.stylizer.solve(objective, progress.state, is_done, self._backdrop(size)):
+            progress.steps += 1
+            progress.work += 1 / reduction**2
+            yield self.step_of(state)
+
+    def _leave_size(self) -> Tensor | None:
+        """The image. The optimiser's history must not outlive its size."""
+        state, self.progress.state = self.progress.state, None
+        return state.x if state else None
+
+    def steps(self) -> Generator[Step, None, None]:
+        """Run, yielding after each evaluation. A run that goes on from a checkpoint first yields where it is."""
+        yield from self._steps_at(self._reductions[self.progress.scale], None)
+        while self.progress.scale + 1 < len(self._reductions):
+            self.progress.scale += 1
+            yield from self._steps_at(self._reductions[self.progress.scale], self._leave_size())
+
+    def final_loss(self, last: Step) -> float:
+        """That of the picture as it is saved, in float32."""
+        self._leave_size()
+        is_usable = self._objective and self.stylizer.dtype == torch.float32
+        objective = self._objective if self._objective and is_usable else self._new_objective(1, torch.float32)
+        with pool.looping():
+            return objective(
+                colours.as_tensor(last.image.convert("RGB"), self.canvas.size, self.stylizer.device)
+            ).item()

@@ -1,0 +1,82 @@
+"""Style transfer on tensors. Files, checkpoints and progress are its callers' business."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from demitasse.backends import pool
+from demitasse.options import StyleOptions
+from demitasse.style.features.encoder import Encoder
+from demitasse.style.losses.objective import Objective, total_cost
+from demitasse.style.losses.term import Targets
+from demitasse.style.optim.lbfgs import State, minimise
+from demitasse.style.tiling.memory_plan import MemoryPlan, plan_memory
+from demitasse.style.tiling.ranks import Ranks
+from demitasse.style.tiling.tiled_encoder import TiledEncoder
+from demitasse.style.tiling.tiles import Tiling
+
+
+class Backdrop(NamedTuple):
+    """What shows where an image does not: the objective sees `lerp(photograph, image, cover)`."""
+
+    photograph: Tensor
+    cover: Tensor
+
+
+def _evaluate(objective: Objective, backdrop: Backdrop | None, image: Tensor) -> tuple[Tensor, Tensor]:
+    objective.ranks.follow(image)
+    # Tiles give their memory back after each evaluation, as the optimiser needs it.
+    with pool.looping(in_tiles=True) if objective.is_cut else contextlib.nullcontext():
+        if backdrop is None:
+            return objective.with_gradient(image)
+        loss, gradient = objective.with_gradient(torch.lerp(backdrop.photograph, image, backdrop.cover))
+        return loss, gradient.mul_(backdrop.cover)
+
+
+class Stylizer:
+    """Any number of images can share one. It keeps the backbone's packed weights for as long as their size stays."""
+
+    def __init__(self, encoder: Encoder, options: StyleOptions, dtype: torch.dtype) -> None:
+        self.encoder, self.options, self.dtype, self.device = encoder, options, dtype, encoder.backbone.device
+        self._encoder_in = functools.cache(encoder.as_type)
+        self._pixels = 0
+
+    def memory_plan(
+        self, budget: float, pixels: int, style_pixels: int, dtype: torch.dtype | None = None
+    ) -> MemoryPlan:
+        """Raises for an image that does not fit."""
+        cost = total_cost(self._encoder_in(dtype or self.dtype), self.options)
+        return plan_memory(budget, pixels, style_pixels, cost, self.options)
+
+    def tiled_encoder(
+        self, plan: MemoryPlan, pixels: int, ranks: Ranks, dtype: torch.dtype | None = None
+    ) -> TiledEncoder:
+        encoder = self._encoder_in(dtype or self.dtype)
+        if pixels != self._pixels:  # Each size packs them in its own way, and the plans have room for one.
+            encoder.backbone.drop_packed_weights()
+            self._pixels = pixels
+        return TiledEncoder(encoder, Tiling(encoder.stride, plan.margin, plan.tile_pixels, ranks.number), ranks)
+
+    def objective(self, tiled: TiledEncoder, targets: Targets) -> Objective:
+        with pool.looping(in_tiles=True):
+            return Objective.of(tiled, targets, self.options)
+
+    def solve(
+        self,
+        objective: Objective,
+        start: State,
+        is_done: Callable[[Sequence[float]], bool],
+        backdrop: Backdrop | None = None,
+    ) -> Iterator[State]:
+        """Improve `start.x`, and yield the state after each evaluation, until its losses say that it `is_done`."""
+        if start.losses and is_done(start.losses):
+            return
+        with pool.looping():
+            for state in minimise(functools.partial(_evaluate, objective, backdrop), start):
+                yield state
+                if is_done(state.losses):
+                    return

@@ -1,0 +1,1 @@
+"""Fitting an image into memory, and sharing it among processes."""

@@ -1,0 +1,86 @@
+"""The memory that a run may take, and the history and the tiles that fit into it."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import psutil
+import torch
+
+from demitasse._support import memory
+from demitasse._support.errors import InputError
+from demitasse.options import StyleOptions
+from demitasse.style.optim.lbfgs import HISTORY
+from demitasse.style.tiling import ranks
+
+# Measured: the libraries, of which CUDA's are 0.3 GB, the weights as they are packed, and the allocator's slack.
+_FIXED_BYTES = 760e6 + 300e6 * (torch.version.cuda is not None)
+# For each pixel of the image, apart from the features:
+_RESTING = 58  # During an evaluation: two images, their gradients, and the opened files.
+_STEPPING = 64  # More than that between evaluations, when the tiles' memory is free.
+_MASKED = 48  # With masks: the photograph, and the image as it shows.
+_PAIR = 24  # For each step in the optimiser's history.
+_GOOD_TILE, _LEAST_TILE = 900**2, 320**2  # In smaller ones, the margins are a third of the work; and most of it.
+
+
+class Cost(NamedTuple):
+    """What evaluating a loss takes."""
+
+    margin: float  # How far past a tile it sees, in pixels. Infinite if tiles cannot be exact.
+    image_bytes: float = 0.0  # For each pixel of the image, all the time.
+    tile_bytes: float = 0.0  # For each pixel that a tile sees, during an evaluation.
+
+
+class MemoryPlan(NamedTuple):
+    history: int  # Of the optimiser.
+    tile_pixels: float  # The most that a tile may see.
+    margin: float
+
+
+def budget(options: StyleOptions, device: torch.device) -> float:
+    """The bytes that a run may take, the libraries included."""
+    free: float
+    if device.type == "cuda":
+        free = (
+            torch.cuda.mem_get_info(device)[0]
+            + torch.cuda.memory_reserved(device)
+            - torch.cuda.memory_allocated(device)
+        )
+    else:
+        free = memory.free_bytes() / ranks.neighbours() + min(psutil.Process().memory_info().rss, _FIXED_BYTES)
+    # In coarse steps, so that a little more or less does not change the tiles, and with them the rounding.
+    return min(options.max_bytes, 2 ** (math.floor(4 * math.log2(max(0.95 * free, 1))) / 4))
+
+
+def _choices(pixels: int, least: int) -> Iterator[tuple[int, int, bool]]:
+    """The history, the pixels of a tile, and whether the image is cut, from the best to the last resort.
+
+    The history is shortened before the image is cut, and further before its tiles get small.
+    """
+    for history in range(HISTORY, 1, -1):
+        yield history, max(pixels, least), False
+    if pixels > _GOOD_TILE:
+        for history in range(HISTORY, 0, -1):
+            yield history, max(_GOOD_TILE, least), True
+    else:
+        yield 3, least, True
+    yield 1, least, True
+
+
+def plan_memory(available: float, pixels: int, style_pixels: int, cost: Cost, options: StyleOptions) -> MemoryPlan:
+    held = _FIXED_BYTES + pixels * (_RESTING + cost.image_bytes + (_MASKED if options.mask else 0))
+    # While its statistics are taken, a painting has the place of the optimiser's images.
+    held += max(32 * style_pixels - _RESTING * pixels, 0)
+    least = max(pixels, style_pixels) if cost.margin == math.inf else min(_LEAST_TILE, pixels)
+    for history, tile_pixels, is_cut in _choices(pixels, least):
+        kept, evaluating, stepping = held + history * _PAIR * pixels, tile_pixels * cost.tile_bytes, _STEPPING * pixels
+        need = kept + (max(evaluating, stepping) if is_cut else evaluating + stepping)
+        if need <= available:
+            most = (available - kept) / cost.tile_bytes
+            return MemoryPlan(history, min(most, pixels - 1) if is_cut and least < pixels else most, cost.margin)
+    is_capped = available == options.max_bytes
+    limit = f"max_memory is {options.max_memory}" if is_capped else f"{available / 1e9:.1f} GB is free"
+    whole = ", as this backbone cannot work in tiles" if cost.margin == math.inf else ""
+    raise InputError(
+        f"size {options.size} needs about {need / 1e9:.1f} GB of memory{whole}, but {limit}: choose a smaller size"
+    )

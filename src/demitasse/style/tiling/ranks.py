@@ -1,0 +1,79 @@
+"""The processes that share a job, over `torch.distributed`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from demitasse._support.errors import InputError
+
+T = TypeVar("T")
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise ConnectionError("another process of this run has stopped or cannot be reached") from error
+
+
+class Ranks(NamedTuple):
+    own: int = 0
+    number: int = 1
+
+    @classmethod
+    def of_group(cls) -> "Ranks":
+        if not (dist.is_available() and dist.is_initialized()):
+            raise InputError("distributed=True needs torch.distributed.init_process_group first")
+        return cls(dist.get_rank(), dist.get_world_size())
+
+    def share(self, items: Sequence[T]) -> Sequence[T]:
+        return items[self.own :: self.number]
+
+    def add_up(self, tensors: Sequence[Tensor]) -> None:
+        """In place."""
+        if self.number > 1:
+            with _connected():
+                for work in [dist.all_reduce(x, async_op=True) for x in tensors]:
+                    work.wait()
+
+    def follow(self, x: Tensor) -> None:
+        """Take the first rank's values: other hardware rounds otherwise, and the ranks would drift apart."""
+        if self.number > 1:
+            with _connected():
+                dist.broadcast(x, 0)
+
+    def gather(self, value: T) -> list[T]:
+        """Each rank's."""
+        values: list[Any] = [value] * self.number
+        if self.number > 1:
+            with _connected():
+                dist.all_gather_object(values, value)
+        return values
+
+
+def neighbours() -> int:
+    """How many of torchrun's processes share this machine's memory."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+@contextmanager
+def launched(patience: timedelta) -> Iterator[bool]:
+    """Whether torchrun has started several processes. If so, they form a group, each with a GPU of its own if any."""
+    if int(os.environ.get("WORLD_SIZE", 1)) < 2:
+        yield False
+        return
+    if has_gpus := torch.cuda.device_count() >= neighbours():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+    with _connected():
+        dist.init_process_group("cpu:gloo,cuda:nccl" if has_gpus else "gloo", timeout=patience)
+    try:
+        yield True
+    finally:
+        dist.destroy_process_group()

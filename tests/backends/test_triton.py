@@ -1,0 +1,46 @@
+"""The Triton back end, as far as it can be checked without a GPU."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import demitasse
+from tests.cases import DTYPES
+from tests.oracle import needs
+from tests.processes import python
+
+pytestmark = needs("triton")
+
+
+def launched_kernels():
+    """Each kernel that the sources hand to a launcher."""
+    for path in (Path(demitasse.__file__).parent / "backends/triton").glob("*.py"):
+        for name in re.findall(r"(?:\b|piece_)launcher\(\s*([\w.]+)[,)]", path.read_text()):
+            if name not in ("kernel", "self"):
+                yield name if "." in name else f"{path.stem}.{name}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_every_kernel_compiles_for_ampere_and_hopper(dtype):
+    compiled = python("-m", "tests.backends.compile_triton", str(dtype).removeprefix("torch."), TRITON_INTERPRET="0")
+    assert set(compiled.splitlines()) == {f"{name} sm_{arch}" for name in launched_kernels() for arch in (80, 90)}
+
+
+def test_a_cpu_tensor_is_refused_without_the_interpreter():
+    code = "import torch, demitasse as dt\ntry: dt.lrn(torch.ones(1, 1))\nexcept ValueError as error: print(error)"
+    assert "'triton' runs CUDA tensors, got one on cpu" in python(
+        "-c", code, TRITON_INTERPRET="0", DEMITASSE_BACKEND="triton"
+    )
+
+
+@pytest.mark.slow
+def test_the_gpu_check_runs_on_the_interpreter_without_the_other_libraries(tmp_path):
+    for name in ("huggingface_hub", "hypothesis", "numba", "PIL", "pyopencl", "safetensors", "typer"):
+        (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError('not installed', name={name!r})")
+    output = python("-m", "benchmarks.gpu", "--interpreter", "--folder", str(tmp_path), PYTHONPATH=str(tmp_path))
+    data = json.loads((tmp_path / "gpu.json").read_text())
+    assert data["tests passed"] and data["untimed"] == 0 and len({row["layer"] for row in data["cases"]}) == 5
+    assert data["style"]["demitasse"] > 0 and (tmp_path / "gpu.md").read_text().strip() in output

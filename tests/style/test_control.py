@@ -1,0 +1,144 @@
+"""Blends, masks, colours, starts, layers, textures, saved styles and formats."""
+
+import io
+
+import numpy as np
+import pytest
+import safetensors.torch
+import tifffile
+import torch
+from PIL import Image
+
+import demitasse as dt
+from tests.pictures import LEFT, PAINTING, PHOTO, SHALLOW, STORED, paint
+
+RED, BLUE = (Image.new("RGB", (64, 64), colour) for colour in ((200, 30, 30), (30, 30, 200)))
+
+
+def pixels(result):
+    return np.asarray(result.image).astype(float)
+
+
+def redness(values):
+    return (values[..., 0] - values[..., 2]).mean()
+
+
+def test_a_blend_lies_between_its_styles():
+    options = SHALLOW | {"content_weight": 0, "iterations": 15}
+    shades = [
+        redness(pixels(paint(style=[RED, BLUE], blend=blend, **options))) for blend in ("1, 0", [3, 1], None, "0,2")
+    ]
+    assert shades == sorted(shades, reverse=True) and shades[0] > 100 and shades[-1] < -100
+    assert paint(style=[PAINTING, RED], blend=[5, 0]).image == paint().image
+
+
+def test_masks_give_regions_their_own_styles():
+    values = pixels(paint(style=[RED, BLUE], mask=[LEFT, ~LEFT], content_weight=0, iterations=20, **SHALLOW))
+    assert redness(values[:, :26]) > 100 and redness(values[:, 38:]) < -100
+
+
+@pytest.mark.parametrize("options", [{}, {"scales": 2, "init": "noise", "colors": "keep"}])
+def test_what_no_mask_covers_is_untouched(options):
+    drawn = np.dstack([np.zeros((43, 64, 3), bool), LEFT])  # Black on nothing.
+    values, photo = pixels(paint(mask=LEFT, **options)), np.asarray(PHOTO)
+    assert (values[:, 32:] == photo[:, 32:]).all() and np.abs(values - photo)[:, :32].mean() > 3
+    assert (pixels(paint(mask=drawn, **options)) == values).all()
+
+
+def test_an_empty_mask_leaves_all_and_a_full_one_is_none():
+    assert paint(mask=LEFT & False).image == PHOTO
+    assert paint(mask=LEFT | True).loss == pytest.approx(paint().loss, rel=1e-3)
+
+
+def test_kept_colours_change_the_luminance_alone():
+    ours, photo = (
+        np.asarray(i.convert("YCbCr")).astype(float) for i in (paint(colors="keep", iterations=10).image, PHOTO)
+    )
+    changes = np.median(np.abs(ours - photo), (0, 1))
+    assert changes[0] > 3 and changes[1:].max() <= 1
+
+
+@pytest.mark.parametrize("style", [PAINTING, PAINTING.convert("L"), BLUE])
+def test_matched_colours_stay_near_the_photographs(style):
+    results = [paint(style=style, colors=colors, iterations=12, **SHALLOW) for colors in ("match", "style")]
+    near, far = (np.abs(pixels(result).mean((0, 1)) - np.mean(PHOTO, (0, 1))).max() for result in results)
+    assert np.isfinite(results[0].loss) and near < far / 2
+
+
+def test_the_start_is_the_picture_given_and_the_sizes_go_on_from_its():
+    assert paint(init=PHOTO.rotate(180), iterations=1).image == PHOTO.rotate(180)
+    assert abs(pixels(paint(init="noise", iterations=1)).mean() - 127.5) < 1
+    sizes = []
+    paint(size=880, init=PHOTO.resize((440, 296)), iterations=1, on_step=lambda s: sizes.append(s.size[0]), **SHALLOW)
+    assert sizes == [440, 880]
+
+
+def test_layers_count_by_their_weights():
+    def loss(layers):
+        return paint(iterations=1, style_layers=layers, tv_weight=0).loss
+
+    mixed = (loss("relu1_2") + 3 * loss(["relu5_2"])) / 4
+    assert loss("relu1_2, relu5_2: 3") == loss({"relu1_2": 1, "relu5_2": 3}) == pytest.approx(mixed, rel=1e-5)
+
+
+def test_a_texture_has_the_styles_proportions_and_colours():
+    result = paint(None, iterations=25, **SHALLOW)
+    assert result.image.size == PAINTING.size
+    np.testing.assert_allclose(pixels(result).mean((0, 1)), np.mean(PAINTING, (0, 1)), atol=15)
+
+
+def test_saved_statistics_stand_in_for_the_painting(tmp_path):
+    dt.save_style(PAINTING, path := tmp_path / "style.safetensors", size=64, device="cpu")
+    assert paint(style=path, scales=2).image == paint(scales=2).image
+    assert paint(None, path, iterations=1).image.size == PAINTING.size
+    for options, words in ({"size": 48}, "at 48 px"), ({"pooling": "average"}, "another backbone or pooling"):
+        with pytest.raises(ValueError, match=words):
+            paint(style=path, **options)
+    safetensors.torch.save_file({"a": torch.ones(1)}, path, {"format": "demitasse-style", "version": "99"})
+    with pytest.raises(ValueError, match="not a style that this version"):
+        paint(style=path)
+
+
+def test_version_1_of_a_saved_style_opens():
+    options = {"style_layers": "relu1_1", "content_layers": "relu1_1", "iterations": 1}
+    assert paint(style=STORED / "style-1.safetensors", **options).loss == pytest.approx(paint(**options).loss, rel=1e-4)
+
+
+def test_a_tiff_has_16_bits_and_the_alpha(tmp_path):
+    content = PHOTO.copy()
+    content.putalpha(Image.linear_gradient("L").resize(PHOTO.size))
+    (result := paint(content)).save(tmp_path / "out.tif")
+    deep = tifffile.imread(tmp_path / "out.tif")
+    assert deep.dtype == np.uint16 and len(np.unique(deep[..., 0])) > 1000
+    assert np.abs(deep / 257 - pixels(result)).max() <= 0.51
+
+
+def test_full_size_is_the_upright_photographs_and_has_a_limit(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    PHOTO.resize((70, 50)).save(tmp_path / "phone.jpg", exif=exif)
+    assert paint(tmp_path / "phone.jpg", size="full", iterations=1).image.size == (50, 70)
+    Image.new("1", (20000, 64)).save(file := io.BytesIO(), "PNG")
+    (tmp_path / "wide.png").write_bytes(file.getvalue()[:60])
+    with pytest.raises(ValueError, match="20000×64, past the limit of 16383"):
+        paint(tmp_path / "wide.png", size="full")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"blend": "1,2"}, "blend needs a weight for each of the 1"),
+        ({"blend": "much"}, "blend must be numbers"),
+        ({"mask": [LEFT, LEFT]}, "one mask, or one for each"),
+        ({"mask": LEFT.T}, "mask picture has the proportions 43×64"),
+        ({"init": "nois"}, "start picture 'nois' cannot be opened"),
+        ({"style_layers": "conv1_1"}, "no layer 'conv1_1': its layers are relu1_1, "),
+        ({"colors": "grey"}, "colors must be one of"),
+        ({"resume": True}, "need an output"),
+        ({"content": None, "colors": "keep"}, "needs a photograph"),
+        ({"distributed": True}, "init_process_group"),
+    ],
+)
+def test_a_bad_option_is_explained(options, words):
+    with pytest.raises((ValueError, OSError), match=words):
+        paint(**options)
