@@ -40,7 +40,7 @@ def _write_tiff(file: BinaryIO, image: Image.Image, exact: Callable[[], "Tensor"
     pixels = np.asarray(image).astype(np.uint16) * 257
     if exact and (x := exact()).shape[2:] == pixels.shape[:2]:
         np.copyto(pixels[..., :3], levels(x, 16), where=levels(x, 8) == np.asarray(image)[..., :3])
-    extra = ["unassalpha"] * (image.mode == "RGBA")
+    extra = ["unassalpha"] if image.mode == "RGBA" else []
     tifffile.imwrite(
         file, pixels, photometric="rgb", extrasamples=extra, compression="zlib", predictor=True, metadata=None
     )

@@ -6,6 +6,7 @@ come from a pool, which takes a block back when the last tensor that views it di
 
 import ctypes
 import functools
+import math
 import sys
 import threading
 import weakref
@@ -56,8 +57,12 @@ def aligned_bytes(size: int) -> NDArray[np.uint8]:
     return block[start : start + size]
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    return torch.from_numpy(aligned_bytes(math.prod(shape) * dtype.itemsize)).view(dtype).view(shape)
+
+
 def aligned_copy(x: Tensor) -> Tensor:
-    return torch.from_numpy(aligned_bytes(x.nbytes)).view(x.dtype).view(x.shape).copy_(x)
+    return aligned_empty(x.shape, x.dtype).copy_(x)
 
 
 def _take(size: int) -> NDArray[np.uint8]:
@@ -70,7 +75,7 @@ def _take(size: int) -> NDArray[np.uint8]:
     if not _loops:  # The new block can serve for those a little smaller, which would pile up as sizes vary.
         for key in [key for key, block in _idle.copy().items() if 0.7 * size < block.size < size]:
             _idle.pop(key, None)
-    return aligned_bytes(size + size // 8 * bool(_loops))  # A loop's next tile may be a little larger.
+    return aligned_bytes(size + size // 8 if _loops else size)  # A loop's next tile may be a little larger.
 
 
 def _give_back(loan: weakref.ref[NDArray[np.generic]]) -> None:
@@ -144,7 +149,8 @@ def like_allocator(spec: Spec, device: torch.device) -> Callable[[Tensor], Tenso
 
 def allocator(spec: Spec, device: torch.device) -> Callable[[Tensor], Tensor]:
     """A function that makes an uninitialised tensor of `spec`. It takes any tensor, as `torch.empty_like` does."""
-    shape, dtype, strides, size = spec.shape, spec.dtype, spec.strides, spec.size * spec.dtype.itemsize
+    shape, dtype, strides = spec.shape, spec.dtype, spec.strides
+    size = spec.size * dtype.itemsize
     if not _is_pooled(spec, device):
         template = _template(dtype, device)
         return lambda _: template.new_empty_strided(shape, strides)

@@ -24,5 +24,5 @@ def set_random_seed(seed: int) -> None:
 
 
 def __getattr__(name: str) -> NoReturn:
-    remedy = ": load the net with demitasse.load, and train it with torch.optim" * ("solver" in name.lower())
+    remedy = ": load the net with demitasse.load, and train it with torch.optim" if "solver" in name.lower() else ""
     raise AttributeError(f"caffe.{name} is not supported by demitasse{remedy}")

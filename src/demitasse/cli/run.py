@@ -18,8 +18,9 @@ def _save_arrays(path: Path, runs: Sequence[Mapping[str, Any]]) -> None:
 
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for number, arrays in enumerate(runs):
+            folder = f"{number}/" if len(runs) > 1 else ""
             for name, array in arrays.items():
-                with archive.open(f"{number}/" * (len(runs) > 1) + f"{name}.npy", "w", force_zip64=True) as entry:
+                with archive.open(f"{folder}{name}.npy", "w", force_zip64=True) as entry:
                     np.save(entry, array)
 
 

@@ -29,7 +29,7 @@ def boxes(y: NDArray[Any], threshold: float, image: Image.Image | None) -> NDArr
 
 
 def print_boxes(name: str, rows: NDArray[Any], labels: Sequence[str]) -> None:
-    print(f"  {printable(name)}: {len(rows)} box{'es' * (len(rows) != 1)}")
+    print(f"  {printable(name)}: {len(rows)} {'box' if len(rows) == 1 else 'boxes'}")
     for label, score, *corners in rows:
         print(f"    {score:.4f}  {_label(int(label), labels)}  at {', '.join(f'{edge:.4g}' for edge in corners)}")
 

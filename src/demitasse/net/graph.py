@@ -115,7 +115,7 @@ class Graph:
             detached = tuple(place for place, flows in enumerate(message.propagate_down) if not flows)
             self.nodes.append(Node(layer, inputs, outputs, detached))
             latest.update(zip(tops, outputs, strict=True))
-            weights = zip(outputs, message.loss_weight or [1.0] * layer.is_loss, strict=False)
+            weights = zip(outputs, message.loss_weight or ([1.0] if layer.is_loss else []), strict=False)
             self.loss_weights |= {value: weight for value, weight in weights if weight}
 
     def _insert_splits(self) -> None:

@@ -19,7 +19,7 @@ from demitasse.ops import arguments as check
 
 
 def missing_weights(names: Sequence[str], source: str) -> str:
-    return f"{source} has no weights for the layer{'s' * (len(names) > 1)} {listed(names)}"
+    return f"{source} has no weights for the {'layers' if len(names) > 1 else 'layer'} {listed(names)}"
 
 
 @contextmanager

@@ -24,7 +24,8 @@ from demitasse.ops import arguments as check
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(map(repr, names[:most])) + f" and {len(names) - most} more" * (len(names) > most)
+    first = ", ".join(map(repr, names[:most]))
+    return f"{first} and {len(names) - most} more" if len(names) > most else first
 
 
 class Net(torch.nn.Module):
@@ -97,7 +98,8 @@ class Net(torch.nn.Module):
     def _by_name(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
         given = dict(zip(self.inputs, inputs, strict=False))
         if len(given) < len(inputs) or not named.keys() <= self.inputs.keys() - given.keys():
-            got = ", ".join([f"{len(inputs)} by position"] * bool(inputs) + list(map(repr, named)))
+            by_position = [f"{len(inputs)} by position"] if inputs else []
+            got = ", ".join([*by_position, *map(repr, named)])
             raise TypeError(f"the net's inputs are {listed(list(self.inputs)) or 'none'}, but it got {got}")
         return given | dict(named)
 

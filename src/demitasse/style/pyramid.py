@@ -28,7 +28,8 @@ class Pyramid:
     """It opens the pictures and checks that they fit. To go on from a checkpoint, set `progress` before `steps`."""
 
     def __init__(self, stylizer: Stylizer, style_set: StyleSet, content: Source | None, ranks: Ranks) -> None:
-        self.stylizer, self.ranks, self._options, self._style_set = stylizer, ranks, stylizer.options, style_set
+        self.stylizer, self.ranks = stylizer, ranks
+        self._options, self._style_set = stylizer.options, style_set
         self.inputs = style_set.inputs + images.files_of(content)
         self.progress = Progress(min(ranks.gather(budget(self._options, stylizer.device))))
         self._objective: Objective | None = None
@@ -86,13 +87,9 @@ class Pyramid:
         progress, (reduction, *finer) = self.progress, self._reductions[self.progress.scale :]
         later = self._evaluations_left(state.losses) / reduction**2
         later += sum(schedule.evaluations((), r == 1, self._options.iterations) / r**2 for r in finer)
-        about = (
-            len(state.losses),
-            state.losses[-1],
-            self.canvas.reduced(reduction),
-            progress.work / (progress.work + later),
-        )
-        return Step(state.x, self.canvas, self.inputs, *about)
+        done = progress.work / (progress.work + later)
+        size = self.canvas.reduced(reduction)
+        return Step(state.x, self.canvas, self.inputs, len(state.losses), state.losses[-1], size, done)
 
     def _steps_at(self, reduction: int, coarser: Tensor | None) -> Iterator[Step]:
         progress, size, dtype = self.progress, self.canvas.reduced(reduction), self.stylizer.dtype

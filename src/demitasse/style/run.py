@@ -45,7 +45,8 @@ def run(
     pyramid: Pyramid, output: Path | None, on_step: Callable[[Step], object] | None, replaces: bool = True
 ) -> Result:
     """Unless it `replaces` the output, a name that is taken gets a number."""
-    path, files = output if pyramid.ranks.own == 0 else None, None
+    path = output if pyramid.ranks.own == 0 else None
+    files = None
     if path:
         files = RunFiles(
             path, _describe(pyramid), pyramid.stylizer.options, path if replaces else saving.free_name(path)

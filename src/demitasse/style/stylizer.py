@@ -41,7 +41,8 @@ class Stylizer:
     """Any number of images can share one. It keeps the backbone's packed weights for as long as their size stays."""
 
     def __init__(self, encoder: Encoder, options: StyleOptions, dtype: torch.dtype) -> None:
-        self.encoder, self.options, self.dtype, self.device = encoder, options, dtype, encoder.backbone.device
+        self.encoder, self.options = encoder, options
+        self.dtype, self.device = dtype, encoder.backbone.device
         self._encoder_in = functools.cache(encoder.as_type)
         self._pixels = 0
 

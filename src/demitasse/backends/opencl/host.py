@@ -70,7 +70,11 @@ def describe() -> str:
     lines, chosen = ["CPU tensors, by request, on one of:"], device().handle
     for p, platform in enumerate(cl.get_platforms()):
         for d, handle in enumerate(platform.get_devices()):
-            notes = [platform.name, *["no float64"] * (not handle.double_fp_config), *["chosen"] * (handle == chosen)]
+            notes = [platform.name]
+            if not handle.double_fp_config:
+                notes.append("no float64")
+            if handle == chosen:
+                notes.append("chosen")
             lines.append(f"PYOPENCL_CTX={p}:{d}  {handle.name.strip()} ({'; '.join(notes)})")
     return "\n".join(lines)
 

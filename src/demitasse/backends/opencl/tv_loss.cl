@@ -17,7 +17,7 @@ INLINE void differences(global const x_t *x, index i, int up, int back, GRID, ve
 INLINE vec power_or_zero(vec t, real p) { return WHERE(t == 0, 0, power(WHERE(t == 0, 1, t), p)); }
 
 // A term's derivative by its difference d, over beta.
-INLINE vec slope(vec d, vec other, real p) {
+INLINE vec derivative(vec d, vec other, real p) {
 #if ISOTROPIC
     return p == 0 ? d : d * power_or_zero(d * d + other * other, p);
 #else
@@ -52,10 +52,10 @@ kernel void backward(global const x_t *x, global const real *dy, global x_t *dx,
     if (start >= entry || i >= size) return;
     vec u, v;
     differences(x, i, 0, 0, size, entry, stride, row, plane, &u, &v);
-    vec own = slope(u, v, p) + slope(v, u, p);
+    vec own = derivative(u, v, p) + derivative(v, u, p);
     differences(x, i, 0, 1, size, entry, stride, row, plane, &u, &v);
-    own -= slope(u, v, p);
+    own -= derivative(u, v, p);
     differences(x, i, 1, 0, size, entry, stride, row, plane, &u, &v);
     real above = dy[entry < plane && e > 0 ? e - 1 : e];  // Where the entries are rows, the one above has its own dy.
-    store_x(dx, i, (own * dy[e] - slope(v, u, p) * above) * scale, (e + 1) * entry);
+    store_x(dx, i, (own * dy[e] - derivative(v, u, p) * above) * scale, (e + 1) * entry);
 }

@@ -38,14 +38,14 @@ def _power_or_zero(t: Block, p: Block, P: tl.constexpr) -> Block:
 
 
 @triton.jit
-def _slope(d: Block, other: Block, p: Block, P: tl.constexpr, ISOTROPIC: tl.constexpr) -> Block:
+def _derivative(d: Block, other: Block, p: Block, P: tl.constexpr, ISOTROPIC: tl.constexpr) -> Block:
     """A term's derivative by one of its differences, over β."""
     if ISOTROPIC:
-        slope = d if P == 0 else d * _power_or_zero(d * d + other * other, p, P)
+        derivative = d if P == 0 else d * _power_or_zero(d * d + other * other, p, P)
     else:
         size = _power_or_zero(tl.abs(d), p, P)
-        slope = tl.where(d < 0, -size, size)
-    return slope
+        derivative = tl.where(d < 0, -size, size)
+    return derivative
 
 
 @triton.jit
@@ -78,11 +78,15 @@ def _backward(
     u, v = _differences(x, place, 0, 0, stride, ISOTROPIC, WORK)
     left_u, left_v = _differences(x, place, 0, -stride, stride, ISOTROPIC, WORK)
     above_u, above_v = _differences(x, place, -1, 0, stride, ISOTROPIC, WORK)
-    own = _slope(u, v, p, P, ISOTROPIC) + _slope(v, u, p, P, ISOTROPIC) - _slope(left_u, left_v, p, P, ISOTROPIC)
+    own = (
+        _derivative(u, v, p, P, ISOTROPIC)
+        + _derivative(v, u, p, P, ISOTROPIC)
+        - _derivative(left_u, left_v, p, P, ISOTROPIC)
+    )
     # Where the entries are rows, the one above has a `dy` of its own.
     weight = tl.load(dy + row // entry_rows, row < rows, 0)
     above_weight = tl.load(dy + (row - 1) // entry_rows, (row < rows) & (row % height > 0), 0)
-    result = own * weight - _slope(above_v, above_u, p, P, ISOTROPIC) * above_weight
+    result = own * weight - _derivative(above_v, above_u, p, P, ISOTROPIC) * above_weight
     offset, inside = neighbour(place, 0, 0)
     tl.store(dx + offset, result * number(scale, WORK), inside)
 

@@ -57,7 +57,8 @@ def outline(text: str) -> list[Field]:
             stack.append(fields[-1].fields)
             in_list = wants_value = False
         elif fields and (wants_value or in_list or first in "\"']"):
-            fields[-1].values += [token] * (first not in "[]")
+            if first not in "[]":
+                fields[-1].values.append(token)
             fields[-1].end, wants_value, in_list = token.end(), False, first == "[" or (in_list and first != "]")
         else:
             fields.append(Field(token[0], *token.span()))

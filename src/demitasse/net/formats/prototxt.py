@@ -48,7 +48,8 @@ def _edits(text: str, fields: list[Field], message: Any, unknown: list[Field]) -
         known = message.fields_by_name.get(field.name)
         is_unknown = not known and message.name == "LayerParameter" and field.name.endswith("_param")
         if is_unknown or _HARMLESS.fullmatch(field.name):
-            unknown += [field] * (not _HARMLESS.fullmatch(field.name))
+            if not _HARMLESS.fullmatch(field.name):
+                unknown.append(field)
             end = field.end + (text[field.end : field.end + 1] in (",", ";"))
             yield field.start, end, re.sub(r".", " ", text[field.start : end])
         elif known and known.message_type:
@@ -73,7 +74,9 @@ def _complaint(name: str, text: str, fields: list[Field], error: text_format.Par
 def _parse_dialect(text: str, name: str) -> tuple[Message, UnknownFields]:
     net, fields = MESSAGES["NetParameter"](), outline(text)
     unknown_fields: UnknownFields = {}
-    pieces, done, layers, line, counted = [], 0, 0, 0, 0
+    pieces, done = [], 0  # The edited text, as far as `done`.
+    line, counted = 0, 0  # The line ends, as far as `counted`.
+    layers = 0
     for field in fields:
         unknown: list[Field] = []
         for start, end, replacement in _edits(text, [field], net.DESCRIPTOR, unknown):

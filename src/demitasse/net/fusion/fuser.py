@@ -34,7 +34,8 @@ def traits_of(nodes: Sequence[Node], shapes: Mapping[int, Shape]) -> tuple[Any, 
         if is_automatic or not (inputs and outputs):
             found.append(None)
             continue
-        bottom, top, are_equal, is_empty = shapes[inputs[0]], shapes[outputs[0]], True, False
+        bottom, top = shapes[inputs[0]], shapes[outputs[0]]
+        are_equal, is_empty = True, False
         if len(inputs) + len(outputs) > 2:
             are_equal = len({shapes[value] for value in inputs}) == 1
             is_empty = any(0 in shapes[value] for value in inputs + outputs)

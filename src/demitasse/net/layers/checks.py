@@ -48,7 +48,7 @@ def require(condition: object, complaint: str) -> None:
 
 def require_axes(shape: Shape, least: int, most: int = MANY) -> None:
     if not least <= len(shape) <= most:
-        raise InputError(f"it needs {least}{' or more' * (most > least)} axes, but its bottom is {show(shape)}")
+        raise InputError(f"it needs {least}{' or more' if most > least else ''} axes, but its bottom is {show(shape)}")
 
 
 def require_same(*shapes: Shape, by: Callable[[Shape], object] = tuple) -> None:

@@ -72,7 +72,8 @@ _cached_priors = functools.lru_cache(32)(PriorBox.priors)
 class DetectionOutput(Layer):
     """Rows of image, label, score and box. The shape that is reported is that of one row an image."""
 
-    section, bottoms, tops, varies = "detection_output_param", (3, 4), (1, 1), True
+    section, bottoms, tops = "detection_output_param", (3, 4), (1, 1)
+    varies = True
 
     def setup(self) -> None:
         p, nms = self.p, self.p.nms_param

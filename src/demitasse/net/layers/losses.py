@@ -19,7 +19,8 @@ _LEAST_PROBABILITY = 1e-20
 
 
 class _Loss(Layer):
-    section, bottoms, tops, is_loss = "loss_param", (2, 2), (1, 1), True
+    section, bottoms, tops = "loss_param", (2, 2), (1, 1)
+    is_loss = True
     _usual_normalization = "VALID"
 
     def _ignored(self, labels: Tensor) -> Tensor:

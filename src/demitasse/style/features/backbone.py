@@ -56,7 +56,7 @@ class Source(NamedTuple):
     fingerprinted: int | None = None  # How many of its tensors tell it from others; None for all.
 
 
-class _Reach(NamedTuple):
+class _Extent(NamedTuple):
     """The pixels that a position sees before and after its first."""
 
     stride: int
@@ -64,14 +64,15 @@ class _Reach(NamedTuple):
     after: float
 
 
-def _grown(node: Node, bottoms: list[_Reach]) -> list[_Reach]:
-    window, reach = node.layer.receptive_window(), _Reach(0, math.inf, math.inf)
+def _grown(node: Node, bottoms: list[_Extent]) -> list[_Extent]:
+    window = node.layer.receptive_window()
+    extent = _Extent(0, math.inf, math.inf)
     if window and len({*window.stride}) == len({bottom.stride for bottom in bottoms}) == 1:
         stride, before, after = map(max, zip(*bottoms, strict=True))
         if stride:
             after += stride * (max(window.extent) - 1 - min(window.pad))
-            reach = _Reach(stride * window.stride[0], before + stride * max(window.pad), after)
-    return [reach] * len(node.outputs)
+            extent = _Extent(stride * window.stride[0], before + stride * max(window.pad), after)
+    return [extent] * len(node.outputs)
 
 
 class Backbone:
@@ -122,7 +123,7 @@ class Backbone:
     def receptive_field(self, layer: str) -> ReceptiveField:
         side, keep = self.shape(layer, PROBE, PROBE)[1], self._values([layer])
         nodes = self._executor.schedule((self._input,), keep)
-        stride, before, after = schedule.run(nodes, {self._input: _Reach(1, 0, 0)}, _grown)[keep[0]]
+        stride, before, after = schedule.run(nodes, {self._input: _Extent(1, 0, 0)}, _grown)[keep[0]]
         if not stride:
             return ReceptiveField(max(round(PROBE / side), 1), math.inf)
         return ReceptiveField(stride, max(before, after + 1 - stride))

@@ -54,9 +54,7 @@ def load(options: StyleOptions, device: torch.device) -> Encoder:
     else:
         from demitasse.style.features import weights  # The hub's client is slow to import.
 
-        tensors, last = (
-            weights.load(options.backbone, options.preprocess),
-            max(vgg.USUAL_LAST, *map(max, _layers(options))),
-        )
+        tensors = weights.load(options.backbone, options.preprocess)
+        last = max(vgg.USUAL_LAST, *map(max, _layers(options)))
         source = vgg.source(tensors, options.preprocess, options.backbone, options.pooling, last)
     return Encoder.of(Backbone(source, device), options)

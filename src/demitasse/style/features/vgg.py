@@ -60,10 +60,8 @@ def source(
     preprocessing = PREPROCESSING[preprocess or "torchvision"]
     name, stored = "vgg19" if "features.16.weight" in tensors else "vgg16", list[Stored]()
     for relu, key, shape in convolutions(name, last):
-        weight, bias = (
-            _checked(tensors, f"{key}.weight", shape, file),
-            _checked(tensors, f"{key}.bias", shape[:1], file),
-        )
+        weight = _checked(tensors, f"{key}.weight", shape, file)
+        bias = _checked(tensors, f"{key}.bias", shape[:1], file)
         weight = weight.flip(1) if preprocessing.is_bgr and not stored else weight
         weight = weight.contiguous(memory_format=torch.channels_last)
         stored.append(Stored(relu.replace("relu", "conv"), [weight.numpy(), bias.numpy()]))

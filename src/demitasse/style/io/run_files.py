@@ -21,7 +21,8 @@ class RunFiles:
     """Their names hold a digest of the run, so that one with other inputs or options leaves them alone."""
 
     def __init__(self, output: Path, run: Run, options: StyleOptions, frames: Path) -> None:
-        self._output, self._run, self._options, self._frames = output, run, options, frames
+        self._output, self._frames = output, frames
+        self._run, self._options = run, options
         self._stem = f"{output.stem[:50]}.unfinished-"
         name = self._stem + hashlib.sha256(json.dumps([run, output.name], sort_keys=True).encode()).hexdigest()[:8]
         self.checkpoint, self.picture = (output.with_name(name + ending) for ending in (".checkpoint", output.suffix))

@@ -19,7 +19,8 @@ class Content(Term):
     """`|F - Fc|² / |Fc|²` at one layer."""
 
     def __init__(self, layer: str, stride: int, target: dict[Tile, Tensor], weight: float) -> None:
-        self.layer, self._stride, self._target, self._weight = layer, stride, target, weight
+        self.layer, self._stride = layer, stride
+        self._target, self._weight = target, weight
 
     @classmethod
     def cost(cls, encoder: Encoder, options: StyleOptions) -> Cost:

@@ -74,9 +74,9 @@ def convolve_into(
     else:
         kernel = depthwise if is_depthwise else direct
         x = arrangement.channels_last(plan, x) if is_depthwise else _padded(plan, x, y, window)
-        ending = epilogue.describe(y.shape[1], channels, bool(residual), activation)
+        after_sums = epilogue.describe(y.shape[1], channels, bool(residual), activation)
         plan.add(
-            kernel.launch(x.spec, y.spec, window, groups, ending),
+            kernel.launch(x.spec, y.spec, window, groups, after_sums),
             x,
             arrangement.channels_last(plan, residual) if residual else x,
             y,

@@ -11,12 +11,14 @@ from demitasse.backends import pool
 from demitasse.backends.descriptions import RELU, Convolution, Filters
 from demitasse.backends.geometry import ceil_div, round_up
 from demitasse.backends.numba.conv.pixels import AVERAGE, LINE, MAX, UNPOOLED, Pixels, Windows
-from demitasse.backends.numba.conv.transforms import filter_transform
+from demitasse.backends.numba.conv.transforms import expand, filter_transform
 from demitasse.backends.numba.conv.winograd_kernel import BAND, GROUP, ROW, Problem, convolve
 from demitasse.backends.numba.gemm import tile
 from demitasse.backends.numba.gemm.product import share_out
 from demitasse.backends.numba.gemm.tile import ROWS, WEIGHT_ROWS
 from demitasse.backends.numba.runtime.launch import Launch, Scratch, cached, worker_count
+from demitasse.backends.numba.simd.pointer import Ptr, lanes
+from demitasse.backends.numba.simd.vector import inline
 from demitasse.backends.plan import Buffer, Operand, Plan
 from demitasse.backends.spec import Spec
 
@@ -28,6 +30,26 @@ def _group_sizes(inputs: int, outputs: int) -> tuple[int, int]:
     return min(inputs, GROUP), min(round_up(outputs, _LANES), GROUP)
 
 
+@inline
+def _transform(first: int, last: int, taps: Ptr, out: Ptr, g: Ptr, m: int, input_groups: int, count: int) -> None:
+    """An item is one row of the transform, for the `count` vectors of filters in one pair of groups."""
+    step = count * lanes(taps)
+    for item in range(first, last):
+        rows, input_group = divmod(item, input_groups)
+        output_group, row = divmod(rows, m + 2)
+        own = taps + (output_group * input_groups + input_group) * 9 * step
+        expand(m, g, row, own, out + item * (m + 2) * step, step, count)
+
+
+def _transformed(taps: Tensor, m: int) -> Tensor:
+    """By our own kernel, as the rounding of PyTorch's products depends on the number of threads."""
+    output_groups, input_groups, panels, depth = taps.shape[:4]
+    out = pool.aligned_empty((output_groups, m + 2, input_groups, m + 2, panels, depth, _LANES), taps.dtype)
+    arguments = torch.float32, torch.float32, filter_transform(m), m, input_groups, panels * depth
+    Launch(_transform, *arguments, items=out.shape[:3].numel(), cost=out.numel(), lanes=_LANES)(taps, out)
+    return out
+
+
 def _pack(weight: Tensor, m: int | None) -> Tensor:
     """`(output groups, input groups, panels, inputs, 9, lanes)`; or transformed for an `m`,
     `(output groups, m + 2, input groups, m + 2, panels, inputs, lanes)`."""
@@ -36,12 +58,8 @@ def _pack(weight: Tensor, m: int | None) -> Tensor:
     if inputs % depth or outputs % width:
         weight = F.pad(weight, (0, 0, 0, 0, 0, -inputs % depth, 0, -outputs % width))
     taps = weight.unflatten(1, (-1, depth)).unflatten(0, (-1, width // _LANES, _LANES))
-    if m:
-        g = torch.from_numpy(filter_transform(m))
-        packed = torch.einsum("ia,jb,oplckab->oicjpkl", g, g, taps)
-    else:
-        packed = taps.permute(0, 3, 1, 4, 5, 6, 2)
-    return pool.aligned_copy(packed)
+    packed = pool.aligned_copy(taps.permute(0, 3, 1, 4, 5, 6, 2))
+    return _transformed(packed, m) if m else packed
 
 
 def _pack_group(weight: Tensor, group: int, groups: int, m: int | None) -> Tensor:
@@ -69,7 +87,8 @@ def _products(m: int, batch: int, height: int, width: int) -> int:
 def _launch(batch: int, source: Pixels, target: Pixels, padding: tuple[int, ...]) -> tuple[Launch, int | None]:
     """The kernel, and the `m` that it needs its filters packed for."""
     shift = int(target.pooling != UNPOOLED)
-    height, width, inputs, outputs = target.height << shift, target.width << shift, source.channels, target.channels
+    height, width = target.height << shift, target.width << shift
+    inputs, outputs = source.channels, target.channels
 
     # By the shape alone, so that the result does not depend on the number of threads.
     m = min(4, 6, key=lambda m: _products(m, batch, height, width))

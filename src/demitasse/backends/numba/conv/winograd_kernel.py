@@ -64,7 +64,8 @@ def _transform(
     x: Ptr, twin: Ptr, mask: Ptr, count: int, place: Place, follows: bool, out: Ptr, problem: Problem
 ) -> None:
     """`count` channels of a tile. One that `follows` another shares its first two columns with it."""
-    source, side, halfway, column = problem.source, problem.m + 2, halved(problem.halfway), halved(problem.column)
+    source, side = problem.source, problem.m + 2
+    halfway, column = halved(problem.halfway), halved(problem.column)
     sample, top, left = place[0], place[1] - problem.top, place[2] - problem.left
     is_plain = not (source.masked or source.twinned or count % lanes(x)) and 0 <= top <= source.height - side
     for i in range(side if follows else 0):
@@ -144,7 +145,8 @@ def _multiply(u: Ptr, bands: int, width: int, x: Ptr, twin: Ptr, coming: int, pr
 @inline
 def _finish(products: Ptr, bias: Ptr, count: int, y: Ptr, mask: Ptr, place: Place, problem: Problem) -> None:
     """Write `count` channels of a tile."""
-    target, m, halfway, sums = problem.target, problem.m, halved(problem.halfway), halved(problem.sums)
+    target, m = problem.target, problem.m
+    halfway, sums = halved(problem.halfway), halved(problem.sums)
     for j in range(m + 2):
         collect(m, products + j * _POINT, 8 * _POINT, halfway + j * GROUP, ROW, count)
     for i in range(m):

@@ -54,7 +54,8 @@ def _rank(scores: Ptr, problem: Problem) -> int:
 @inline
 def _edges(offsets: Ptr, prior: Ptr, problem: Problem) -> tuple[float, float]:
     """Along one axis."""
-    start, end, near, far = peek(prior, 0), peek(prior, 2), peek(offsets, 0), peek(offsets, 2)
+    start, end = peek(prior, 0), peek(prior, 2)
+    near, far = peek(offsets, 0), peek(offsets, 2)
     if problem.has_variances:
         near, far = near * peek(prior, 4 * problem.priors), far * peek(prior, 4 * problem.priors + 2)
     side = end - start if problem.code else 1.0
