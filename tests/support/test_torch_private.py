@@ -71,6 +71,12 @@ def test_tensor_tables_are_the_modules_own():
     assert parameters["weight"] is norm.weight and buffers["running_mean"] is norm.running_mean
 
 
+def test_submodules_are_the_modules_own():
+    children = private.submodules(layers := torch.nn.ModuleDict())
+    layers["a"] = torch.nn.ReLU()
+    assert children == {"a": layers["a"]}
+
+
 @pytest.mark.parametrize("kind", ["forward_hook", "forward_pre_hook", "full_backward_hook", "full_backward_pre_hook"])
 def test_has_hooks(kind):
     layers = [torch.nn.ReLU(), torch.nn.ReLU()]

@@ -57,13 +57,19 @@ def has_cpu_products(dtype: torch.dtype) -> bool:
 
 
 def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """`function.apply`, without the microseconds that it spends on `torch.func`."""
+    """`function.apply`, without the microseconds that it spends on `torch.func`, and on finding its backward."""
+    function._backward_cls.apply = function.backward  # type: ignore[attr-defined]
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
 def tensor_tables(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
     """The dicts in which a module keeps its parameters and its buffers. Reading them beats `getattr` tenfold."""
     return module._parameters, module._buffers
+
+
+def submodules(module: torch.nn.Module) -> dict[str, Any]:
+    """The dict in which a module keeps its children."""
+    return module._modules
 
 
 def has_hooks(modules: Sequence[torch.nn.Module]) -> bool:

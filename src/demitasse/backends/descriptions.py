@@ -1,5 +1,6 @@
 """What a convolution and a pooling are, for the layers, the references and the kernels alike."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -69,6 +70,11 @@ def _spread(side: int, kernel: int, stride: int, pad: int, dilation: int) -> int
     return stride * (side - 1) + dilation * (kernel - 1) + 1 - 2 * pad
 
 
+@functools.lru_cache(1024)  # Planning a net asks several times for each layer, and many layers are alike.
+def _result_sides(sides: tuple[int, ...], window: Window, transposed: bool) -> tuple[int, ...]:
+    return tuple(map(_spread if transposed else _convolved, sides, *window))
+
+
 class Convolution(NamedTuple):
     """`pooling(activation(convolution(x, weight) + bias + residual))`, apart from its tensors."""
 
@@ -82,17 +88,14 @@ class Convolution(NamedTuple):
     def suits_winograd(self) -> bool:
         """Whether it is 3×3 without gaps, with nothing after it that Winograd's kernel cannot do."""
         kernel, stride, pad, dilation = self.window
-        if (
-            self.transposed
-            or kernel != (3, 3)
-            or stride + dilation != (1, 1, 1, 1)
-            or not 0 <= min(pad) <= max(pad) <= 2
-        ):
+        if self.transposed or kernel != (3, 3) or stride + dilation != (1, 1, 1, 1):
+            return False
+        if not 0 <= min(pad) <= max(pad) <= 2:
             return False
         return self.activation in (IDENTITY, RELU) and (self.pooling is None or self.pooling.halves)
 
     def unpooled_sides(self, sides: Sequence[int]) -> tuple[int, ...]:
-        return tuple(map(_spread if self.transposed else _convolved, sides, *self.window))
+        return _result_sides(tuple(sides), self.window, self.transposed)
 
     def sides(self, sides: Sequence[int]) -> tuple[int, ...]:
         """The result's last sides, for the input's."""

@@ -55,6 +55,7 @@ class Plan:
     def __init__(self, backend: str, device: torch.device, inputs: Sequence[Spec | None], is_program: bool = False):
         self.backend, self.device, self.is_program = backend, device, is_program
         self.sources: list[Spec | Tensor | Derived | None] = list(inputs)  # By their buffers' numbers.
+        self.constants: dict[int, Tensor] = {}  # Those of the sources that are tensors.
         self.launches: list[tuple[Launch, list[int]]] = []
         self.copies: dict[object, int] = {}  # The buffers that hold another in a new layout, which launches share.
         self.input_count = len(inputs)
@@ -85,7 +86,15 @@ class Plan:
         return _packed(pack, arguments, weights)
 
     def add(self, launch: Launch, *operands: Operand) -> None:
-        self.launches.append((launch, [x.number if isinstance(x, Buffer) else self._number(x) for x in operands]))
+        numbers = []
+        for x in operands:
+            if isinstance(x, Buffer):
+                numbers.append(x.number)
+            else:
+                numbers.append(number := len(self.sources))
+                self.sources.append(x)
+                self.constants[number] = x
+        self.launches.append((launch, numbers))
 
     def _result_numbers(self, results: Sequence[Buffer]) -> list[int]:
         """A result that is a view, or that is given twice, is a tensor of its own over the same memory."""
@@ -103,12 +112,16 @@ class Plan:
 
     def runner(self, results: Sequence[Buffer], first_is_dense: bool = False) -> Callable[[Sequence[Any]], Any]:
         """A function from the inputs to the results: a tensor if there is one, and else a tuple."""
-        pick_results = itemgetter(*self._result_numbers(results))
+        wanted = self._result_numbers(results)
         makers = []
         for source in self.sources[self.input_count :]:
             is_like_first = first_is_dense and isinstance(source, Spec) and source == self.sources[0]
             makers.append((pool.like_allocator(source, self.device), 0) if is_like_first else self._maker(source))  # type: ignore[arg-type]
-        launches = [(launch, _picker(numbers)) for launch, numbers in self.launches]
+        # A bound method is called sooner than an object.
+        launches = [(launch.__call__, _picker(numbers)) for launch, numbers in self.launches]  # type: ignore[operator]
+        if len(makers) == len(launches) == 1 and wanted == [self.input_count] and makers[0][1] == 0:
+            return _single_runner(makers[0][0], *launches[0])
+        pick_results = itemgetter(*wanted)
 
         def run(inputs: Sequence[Any]) -> Any:
             tensors = [*inputs]
@@ -121,9 +134,19 @@ class Plan:
         return run
 
 
+def _single_runner(allocate: Callable[[Tensor], Tensor], launch: Launch, pick: Any) -> Callable[[Any], Tensor]:
+    """For one launch and one result, as in most calls of a layer. The loops would add a tenth to a small one."""
+
+    def run(inputs: Sequence[Any]) -> Tensor:
+        launch(*pick((*inputs, y := allocate(inputs[0]))))
+        return y
+
+    return run
+
+
 def _alias(shape: tuple[int, ...], strides: list[int], x: Tensor) -> Tensor:
     return x.as_strided(shape, strides).detach()
 
 
-def _picker(numbers: list[int]) -> Callable[[list[Any]], Any]:
+def _picker(numbers: list[int]) -> Callable[[Sequence[Any]], Any]:
     return itemgetter(*numbers) if len(numbers) > 1 else itemgetter(slice(numbers[0], numbers[0] + 1))

@@ -3,6 +3,7 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain, repeat
 from typing import Any
 
 from torch import Tensor
@@ -10,7 +11,6 @@ from torch import Tensor
 from demitasse.backends import pool
 from demitasse.backends.geometry import round_up
 from demitasse.backends.plan import Buffer, Plan
-from demitasse.backends.spec import Spec
 
 _CONSTANT, _TEMPORARY, _GIVEN = range(3)  # Which of a call's addresses a place counts from; see `runtime/script.py`.
 
@@ -52,13 +52,10 @@ def _lay_out(plan: Plan, places: dict[int, tuple[int, int]]) -> int:
         for number in numbers:
             if number in places:
                 continue
-            source: Any = plan.sources[number]
-            if isinstance(source, Spec):
-                size = round_up(source.size * source.dtype.itemsize, 64)
-                places[number] = _TEMPORARY, (start := arena.take(size))
-                ending[last_uses[number]].append((start, start + size))
-            else:
-                places[number] = _CONSTANT, source.data_ptr()
+            spec: Any = plan.sources[number]
+            size = round_up(spec.size * spec.dtype.itemsize, 64)
+            places[number] = _TEMPORARY, (start := arena.take(size))
+            ending[last_uses[number]].append((start, start + size))
         for start, end in ending.pop(index, ()):
             arena.release(start, end)
     return arena.size
@@ -77,9 +74,10 @@ class Program:
         places = {number: (index, 0) for index, number in enumerate([*range(plan.input_count), *specs], _GIVEN)}
         self._results = [places[y.number][0] - _GIVEN - plan.input_count for y in results]
         self._allocators = [pool.allocator(spec, plan.device) for spec in specs.values()]
-        self._constants = [source for source in plan.sources if isinstance(source, Tensor)]
+        self._constants = plan.constants
+        places |= {number: (_CONSTANT, x.data_ptr()) for number, x in plan.constants.items()}
         size = _lay_out(plan, places)
-        table = [part for number in range(len(plan.sources)) for part in places.get(number, (_CONSTANT, 0))]
+        table = chain.from_iterable(map(places.get, range(len(plan.sources)), repeat((_CONSTANT, 0))))
         self._script = Script(plan.launches, table, size)
 
     def run(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], Sequence[int]]:

@@ -61,7 +61,8 @@ class Net:
         self._ranges: dict[tuple[int, int], _Range] = {}
         self._varying = self._blobs(graph.varying_values())
         self._keeps_all, self._device = False, CPU
-        self._module.executor.weights_are_private = not any(
+        self._executor = self._module.executor
+        self._executor.weights_are_private = not any(
             node.layer.training for node in graph.nodes if not node.is_automatic
         )
         for name, shape in self._module.inputs.items():
@@ -100,13 +101,13 @@ class Net:
         """Of the weights. Blobs that no one has read are computed when someone does, which would then be wrong."""
         for done in filter(None, set(self._passes)):
             done.compute()
-        self._module.executor.forget_weights()
+        self._executor.forget_weights()
 
     def _unseal(self) -> None:
         """The program is about to hold a weight, and can then change it at any time."""
-        if not self._keeps_all or self._module.executor.weights_are_private:
+        if not self._keeps_all or self._executor.weights_are_private:
             self._before_a_change()
-        self._keeps_all, self._module.executor.weights_are_private = True, False
+        self._keeps_all, self._executor.weights_are_private = True, False
 
     def _index(self, name: str | None, default: int) -> int:
         if name is not None and name not in self._layer_names:
@@ -140,8 +141,8 @@ class Net:
         reads, writes, made, is_repeatable = self._range(start, end)
         given = {value: blob.values.tensor(blob.shape, self._device) for value, blob in reads}
         eager = {*map(self.blobs.__getitem__, wanted), *self._varying}
-        done = Pass(self._module.executor, given, made)
-        shapes = self._module.executor.check(given, made).shapes
+        done = Pass(self._executor, given, made)
+        shapes = self._executor.check(given, made).shapes
         if self._keeps_all or not is_repeatable:
             done.compute(tapes=not is_repeatable)
         done.compute(value for value, blob in writes if blob.values.array is not None or blob in eager)

@@ -3,7 +3,7 @@
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 from demitasse._support.errors import InputError
 from demitasse.dnn import layers
 from demitasse.net import loading, module
+from demitasse.net.executor import Executor
 from demitasse.net.formats import definition, sources, weights
 from demitasse.net.formats.definition import Entry
 from demitasse.net.formats.sources import Source
@@ -52,6 +53,12 @@ def _is_input(entry: Entry) -> bool:
     return issubclass(BUILT_IN.get(type_key(entry.message.type), object), Input)
 
 
+class _Built(NamedTuple):
+    net: module.Net
+    nodes: list[Node]  # One for each of the layers.
+    executor: Executor
+
+
 class Net:
     """The layers are made at the first `forward`, so that blobs can be assigned and types registered after loading."""
 
@@ -79,10 +86,9 @@ class Net:
         self._reset()
 
     def _reset(self) -> None:
-        self._built: tuple[module.Net, list[Node]] | None = None
+        self._built: _Built | None = None
 
-    def _build(self) -> tuple[module.Net, list[Node]]:
-        """The module, and a node for each of the layers."""
+    def _build(self) -> _Built:
         stored = [Stored(layer.entry.message.name, layer.arrays) for layer in self._layers if layer.arrays]
         custom = {layer.entry.message.name: layer.arrays for layer in self._layers if layers.is_custom(layer.entry)}
         own = [entry for entry in stored if entry.name not in custom]
@@ -92,7 +98,7 @@ class Net:
         nodes = [node for node in net.graph.nodes if not node.is_automatic]
         nodes = [node for node, entry in zip(nodes, self._definition.entries, strict=True) if not _is_input(entry)]
         net.executor.weights_are_private = not any(node.layer.training for node in nodes)
-        return net.requires_grad_(False).to(self._device), nodes
+        return _Built(net.requires_grad_(False).to(self._device), nodes, net.executor)
 
     def empty(self) -> bool:
         return not self._layers
@@ -128,7 +134,7 @@ class Net:
         """A CUDA target takes the GPU, if PyTorch sees one. All others take the CPU."""
         self._device = torch.device("cuda" if targetId in _CUDA_TARGETS and torch.cuda.is_available() else "cpu")
         if self._built:
-            self._built[0].to(self._device)
+            self._built.net.to(self._device)
 
     def setInput(self, blob: ArrayLike, name: str = "", scalefactor: float = 1.0, mean: ArrayLike = 0) -> None:
         """The input becomes `(blob - mean) * scalefactor`. `mean` has a value for each channel, or else 0."""
@@ -162,12 +168,13 @@ class Net:
         """The first top of a layer, by default of the last; or for a list of layers, a tuple of those."""
         if self._built is None:
             self._built = self._build()
-        (net, nodes), wanted = self._built, outputName if outBlobNames is None else outBlobNames
+        net, nodes, executor = self._built
+        wanted = outputName if outBlobNames is None else outBlobNames
         names = [wanted] if wanted is None or isinstance(wanted, str) else wanted
         given = {net.input_values[name]: x.to(self._device) for name, x in self._inputs.items()}
         self._times.clear()
-        tops = net.executor.run(given, [self._value(name, net, nodes) for name in names], self._timed, contiguous=True)
-        arrays = tuple(np.array(y.numpy(force=True), order="C", ndmin=1) for y in tops)
+        tops = executor.run(given, [self._value(name, net, nodes) for name in names], self._timed, contiguous=True)
+        arrays = tuple([np.array(y.numpy(force=True), order="C", ndmin=1) for y in tops])
         return arrays if names is wanted else arrays[0]
 
     def getPerfProfile(self) -> tuple[int, NDArray[np.float64]]:
@@ -178,7 +185,7 @@ class Net:
         for layer, nanoseconds in self._times.items():  # Layers that are fused count as the first of them.
             first = layer.layers[0] if isinstance(layer, FusedLayer) else layer
             times.update(layer.times() if isinstance(layer, Block) else {first: nanoseconds})
-        ticks = np.array([times[node.layer] for node in self._built[1]] if self._built else [], float)
+        ticks = np.array([times[node.layer] for node in self._built.nodes] if self._built else [], float)
         ticks *= cv2.getTickFrequency() / 1e9
         return int(ticks.sum()), ticks
 

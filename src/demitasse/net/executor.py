@@ -2,7 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from demitasse.net.shapes import Checked
 from demitasse.ops.nets.outliers import has_outlier
 
 _CACHED = 256
+_needs_gradient = attrgetter("requires_grad")
 
 
 def _schedule(graph: Graph, given: Values, keep: Values) -> Schedule:
@@ -37,6 +39,14 @@ def _stages(graph: Graph, given: Values, keep: Values) -> Schedule:
     nodes = [node for node, _ in _schedule(graph, given, keep)]
     stages = schedule.grouped(nodes, keep, lambda node: not isinstance(node.layer, Replacement), lambda *_: None)
     return schedule.leading_to(stages, given, keep)
+
+
+def _would_be_spoiled(fused: FusedSchedule, inputs: Collection[Tensor]) -> bool:
+    # With a gradient, any 3×3 convolution is Winograd's.
+    if not (fused.mixes_windows or any(map(_needs_gradient, inputs))):
+        return False
+    # Rows such as a detector's `im_info` hold numbers of very different sizes, and are no pictures.
+    return any(x.ndim > 2 and has_outlier(x) for x in inputs)
 
 
 class Executor:
@@ -105,10 +115,7 @@ class Executor:
         if (schedules := self._fused if self.weights_are_private else self._for_current_weights()) is None:
             return None
         fused = schedules.for_call(checked, contiguous)
-        for value in () if self._is_backbone else fused.sensitive:
-            if has_outlier(given[value]):
-                return None
-        return fused
+        return None if not self._is_backbone and _would_be_spoiled(fused, given.values()) else fused
 
     def _run(
         self, values: dict[int, Tensor], keep: Values, call: Call | None, fuses: bool, contiguous: bool

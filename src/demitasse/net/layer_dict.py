@@ -1,11 +1,11 @@
 """`net.layers`: the layers by name, any of which a user can replace."""
 
-import operator
 from typing import Any, NoReturn
 
 import torch
 
 from demitasse._support.errors import InputError
+from demitasse._support.torch_private import submodules
 from demitasse.net.executor import Executor
 from demitasse.net.graph import Graph
 from demitasse.net.layers.base import Layer
@@ -54,16 +54,13 @@ class LayerDict(torch.nn.ModuleDict):
         layers = [node.layer for node in graph.nodes if not node.is_automatic]
         super().__init__(dict(zip(_keys(layers), layers, strict=True)))
         self.__names = {key: layer.layer_name for key, layer in zip(self, layers, strict=True)}
-        self.__wired = (
-            list(self.values()),
-            layers,
-            Executor(graph),
-        )  # The modules, the graph's layers, and what runs it.
+        # The modules, the graph's layers, and what runs it.
+        self.__wired = list(self.values()), layers, Executor(graph)
 
     def current_executor(self) -> Executor:
         """It looks each time, as a module can be swapped in ways that no method of ours sees."""
         modules, _, executor = self.__wired
-        if len(self) == len(modules) and all(map(operator.is_, self.values(), modules)):
+        if [*submodules(self).values()] == modules:
             return executor
         return self.__rewire(dict(self.items()))
 

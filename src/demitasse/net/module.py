@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from demitasse._support.errors import InputError
-from demitasse._support.torch_private import tensor_tables
+from demitasse._support.torch_private import submodules, tensor_tables
 from demitasse.net import compiled, parameters
 from demitasse.net.executor import Executor
 from demitasse.net.formats import weights
@@ -63,7 +63,7 @@ class Net(torch.nn.Module):
 
     @property
     def executor(self) -> Executor:
-        return self.layers.current_executor()
+        return submodules(self)["layers"].current_executor()
 
     @property
     def graph(self) -> Graph:
@@ -97,6 +97,8 @@ class Net(torch.nn.Module):
 
     def _by_name(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
         given = dict(zip(self.inputs, inputs, strict=False))
+        if not named and len(given) == len(inputs):
+            return given
         if len(given) < len(inputs) or not named.keys() <= self.inputs.keys() - given.keys():
             by_position = [f"{len(inputs)} by position"] if inputs else []
             got = ", ".join([*by_position, *map(repr, named)])
@@ -110,7 +112,7 @@ class Net(torch.nn.Module):
     def forward(self, /, *inputs: Any, outputs: str | Sequence[str] | None = None, **named: Any) -> dict[str, Tensor]:
         """`outputs` names any blobs to give in place of the net's outputs. Only the layers that they need are run."""
         names = self.outputs if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
-        executor = self.layers.current_executor()
+        executor = self.executor
         blobs = executor.graph.blobs
         if unknown := [name for name in names if name not in blobs]:
             raise InputError(f"the net has no blob {listed(unknown)}; its `blobs` lists those that it has")
@@ -119,7 +121,7 @@ class Net(torch.nn.Module):
         if torch.compiler.is_compiling():
             tops = compiled.run(self, given, keep)
         else:
-            tops = executor.run(given, keep, contiguous=all(x.is_contiguous() for x in given.values()))
+            tops = executor.run(given, keep, contiguous=all(map(Tensor.is_contiguous, given.values())))
         return dict(zip(names, tops, strict=True))
 
     def loss(self, outputs: Mapping[str, Tensor]) -> Tensor:

@@ -38,7 +38,10 @@ def run(schedule: Schedule, values: dict[int, Any], call: Call | None = None) ->
             tops = call(node, bottoms) if call else node.layer(*bottoms)
         except BLAMED as error:
             raise named(error, node.layer) from error
-        values.update(zip(node.outputs, as_tuple(tops), strict=True))
+        if len(tops := as_tuple(tops)) == len(node.outputs) == 1:  # Most are so, and `zip` is slow.
+            values[node.outputs[0]] = tops[0]
+        else:
+            values.update(zip(node.outputs, tops, strict=True))
         for value in unneeded:
             del values[value]
     return values

@@ -16,11 +16,13 @@ from demitasse._support.errors import InputError
 from demitasse._support.torch_private import direct_apply, has_storage, is_eager, is_plain, is_transformed
 from demitasse.backends import pool
 from demitasse.backends.plan import Buffer, Plan
+from demitasse.backends.pool import CPU
 from demitasse.backends.spec import Spec, is_channels_last, is_dense
 
 Inputs = Sequence[Any]  # Tensors, buffers or specs, which all have `shape` and `dtype`; None for one that is left out.
 Arguments = tuple[Any, ...]  # Hashable.
 Gradients = Sequence[Tensor | None]
+Strides = tuple[tuple[int, ...] | None, ...]  # Of some tensors.
 
 _CACHED_PLANS = 512
 
@@ -44,7 +46,7 @@ class Operation:
 
     def has_kernel(self, inputs: Inputs, arguments: Arguments, needs_gradient: bool) -> bool:
         """Kernels check nothing, so this must refuse whatever would take them out of bounds."""
-        return all(x is None or (x.dtype is torch.float32 and 0 not in x.shape) for x in inputs)
+        return not [x for x in inputs if x is not None and (x.dtype is not torch.float32 or 0 in x.shape)]
 
     def spec(self, x: Tensor, arguments: Arguments) -> Spec:
         """How the kernels read an input. One that is not so already is copied."""
@@ -101,7 +103,8 @@ class Operation:
             if x is None:
                 forms.append(None)
             elif is_plain(x):
-                forms.append((x.shape, x.stride(), x.dtype, x.device, x.requires_grad and is_grad_enabled()))
+                device = CPU if x.is_cpu else x.device  # Quicker than a new object.
+                forms.append((x.shape, x.stride(), x.dtype, device, x.requires_grad and is_grad_enabled()))
             else:
                 return self.when_traced(inputs, arguments, backend)
         call = prepare(self, arguments, backend, get_num_threads(), *forms)
@@ -187,13 +190,13 @@ class Call:
         self.saved = range(len(inputs))[operation.saves]
         self.saved_specs = [*(self.inputs[n] for n in self.saved), *(note.spec for note in notes)]
         self.differentiated = [n for n in operation.differentiates if inputs[n] is not None]
+        self.no_gradients = (None,) * (1 + len(inputs))  # What autograd takes for the call itself and each input.
         self.has_one_result = len(outputs) + len(notes) == 1
         self.forward = plan.runner([*outputs, *notes], first_is_dense=inputs[0].number == 0)
 
     def backward(self, tensors: Sequence[Any]) -> Any:
         """From the saved tensors and the results' gradients: the gradient, or a tuple, of what is `differentiated`."""
-        # A hook on saved tensors can give them back in other layouts.
-        return _prepare_backward(self, *[x if x is None else x.stride() for x in tensors])(tensors)
+        return _prepare_backward(self, tuple(x if x is None else x.stride() for x in tensors))(tensors)
 
 
 @functools.lru_cache(_CACHED_PLANS)
@@ -210,8 +213,22 @@ def prepare(operation: Operation, arguments: Arguments, backend: str, threads: i
     return Call(operation, arguments, Plan(backend, forms[0].device, specs), tensors, bool(wanted))
 
 
+def _strides(tensors: Sequence[Tensor | None]) -> Strides | None:
+    """None, if a kernel cannot read one of them."""
+    found: Strides = ()
+    for x in tensors:
+        if x is None:
+            found += (None,)
+        elif is_plain(x) and has_storage(x):
+            found += (x.stride(),)
+        else:
+            return None
+    return found
+
+
 @functools.lru_cache(_CACHED_PLANS)
-def _prepare_backward(call: Call, *strides: tuple[int, ...] | None) -> Callable[[Sequence[Any]], Any]:
+def _prepare_backward(call: Call, strides: Strides) -> Callable[[Sequence[Any]], Any]:
+    """By the strides of all that it reads, as a hook on saved tensors can give them back in other layouts."""
     pairs = list(zip([*call.saved_specs, *call.outputs], strides, strict=True))
     plan = Plan(call.backend, call.device, [None if own is None else spec for spec, own in pairs])
     inputs = _dense_inputs(
@@ -240,19 +257,20 @@ class _Recorded(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *dys: Tensor | None) -> tuple[Tensor | None, ...]:
         call, saved = ctx.call, ctx.saved_tensors
-        gradients: list[Tensor | None] = [None] * (1 + len(call.inputs))
-        given = [dy for dy in dys if dy is not None]
-        if not given:
-            return tuple(gradients)
-        if any(map(needs_reference, given)):
+        gradients = [*call.no_gradients]
+        if dys[0] is None and all(dy is None for dy in dys):
+            return call.no_gradients
+        if not is_grad_enabled() and is_eager() and (strides := _strides(tensors := saved + dys)):
+            dxs = _prepare_backward(call, strides)(tensors)
+        elif any(dy is not None and needs_reference(dy) for dy in dys):
             dxs = call.operation.gradients_by_reference(call, saved, dys)
-        elif is_eager() and all(map(is_plain, given + [x for x in saved if x is not None])):
-            dxs = call.backward((*saved, *dys))
-            dxs = dxs if type(dxs) is tuple else (dxs,)
         else:
             dxs = call.operation.gradients_when_traced(call, saved, dys)
-        for n, dx in zip(call.differentiated, dxs, strict=True):
-            gradients[1 + n] = dx
+        if isinstance(dxs, Tensor):
+            gradients[1 + call.differentiated[0]] = dxs
+        else:
+            for n, dx in zip(call.differentiated, dxs, strict=True):
+                gradients[1 + n] = dx
         return tuple(gradients)
 
 

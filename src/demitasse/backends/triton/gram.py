@@ -66,10 +66,8 @@ def _gram(rows: Tensor) -> Tensor:
 
 
 def forward(plan: Plan, x: Buffer, y: Buffer, axis: int, scale: float, _: float) -> None:
-    shape, symmetrise = (
-        matrices(x.spec, axis),
-        _symmetriser(y.spec, scale / 2),
-    )  # A product can round its halves differently.
+    shape = matrices(x.spec, axis)
+    symmetrise = _symmetriser(y.spec, scale / 2)  # A product can round its halves differently.
 
     def run(x: Tensor, y: Tensor) -> None:
         with torch.autocast(x.device.type, enabled=False):

@@ -29,7 +29,6 @@ class Traits(NamedTuple):
 class FusedLayer:
     """It stands for `layers`, and goes by the first one's name."""
 
-    mixes_windows = False  # Whether an outlier in its input can spoil results whose windows do not hold it.
     saves_only_a_mask = False  # Whether its backward needs none of its values.
 
     def __init__(self, layers: Sequence[Layer]) -> None:
@@ -53,9 +52,6 @@ class FusedConvolution(FusedLayer):
         self.convolution, self.filters, self._twice = convolution, filters, twice
         self.can_write_into_concat = not (has_residual or twice or convolution.pooling or convolution.transposed)
         self.saves_only_a_mask = has_backward_kernel(convolution) and not has_residual
-        is_depthwise = convolution.groups > 1 and filters.weight.shape[:2] == (convolution.groups, 1)
-        is_grouped_or_winograd = convolution.groups > 1 or convolution.suits_winograd
-        self.mixes_windows = convolution.transposed or (is_grouped_or_winograd and not is_depthwise)
 
     def forward(self, x: Any, residual: Any = None) -> Any:
         return convolve(x, self.filters, self.convolution, residual, self._twice)
@@ -80,7 +76,6 @@ class FusedConcat(FusedLayer):
     def __init__(self, concat: Layer, parts: Sequence[FusedConvolution | None]) -> None:
         super().__init__([concat, *(layer for part in parts if part for layer in part.layers)])
         self._parts = [(part.filters, part.convolution) if part else (NO_FILTERS, None) for part in parts]
-        self.mixes_windows = any(part.mixes_windows for part in parts if part)
 
     def forward(self, *inputs: Any) -> Any:
         return concatenate([(x, *part) for x, part in zip(inputs, self._parts, strict=True)])

@@ -21,16 +21,17 @@ from demitasse.net.graph import Node
 from demitasse.net.layers import activations, arithmetic, detection, linear, pooling, shaping
 from demitasse.net.layers.base import Layer
 from demitasse.net.limits import Shape
+from demitasse.net.schedule import Schedule
 from demitasse.ops.nets.convolution import has_kernel
 
 Fold = Callable[[Chain], tuple[Convolution, Filters]]
 _LEAST_CHANNELS = 8  # For a chain without a convolution to gain from the kernels, whose vectors go along the channels.
 
 
-def traits_of(nodes: Sequence[Node], shapes: Mapping[int, Shape]) -> tuple[Any, ...]:
+def traits_of(nodes: Schedule, shapes: Mapping[int, Shape]) -> tuple[Any, ...]:
     """For each node, the fields of `Traits`; or None, where it has no bottom or top, or an empty one."""
     found: list[Any] = []
-    for _, inputs, outputs, _, is_automatic in nodes:
+    for (_, inputs, outputs, _, is_automatic), _ in nodes:
         if is_automatic or not (inputs and outputs):
             found.append(None)
             continue
@@ -52,9 +53,10 @@ def _is_identity(layer: Layer) -> bool:
     return type(layer) in (shaping.Split, activations.Event)
 
 
-def _is_convolution(layer: Any) -> bool:
-    is_plain = type(layer) in folding.CONVOLUTIONS and (len(layer.bottom_names), layer.p.axis) == (1, 1)
-    return is_plain and has_kernel(layer.convolution)
+def is_convolution(layer: Any) -> bool:
+    if type(layer) not in folding.CONVOLUTIONS:
+        return False
+    return (len(layer.bottom_names), layer.p.axis) == (1, 1) and has_kernel(layer.convolution)
 
 
 def _is_affine(layer: Any) -> bool:
@@ -126,7 +128,7 @@ class Fuser:
         if traits.axes != 4 or not traits.has_equal_bottoms:
             return False
         is_light = (_is_activation(layer) or _is_sum(layer)) and self._follows_a_fused_layer(node)
-        return _is_convolution(layer) or (traits.channels >= _LEAST_CHANNELS and (is_light or _is_affine(layer)))
+        return is_convolution(layer) or (traits.channels >= _LEAST_CHANNELS and (is_light or _is_affine(layer)))
 
     def _fuse(self, place: int) -> None:
         node, traits = self._nodes[place], self._traits[place]
@@ -161,7 +163,7 @@ class Fuser:
         """A convolution, affine layers, a sum, an activation and a pooling. Any can be missing."""
         first = self._nodes.pop(place)
         taken, inputs = [(place, first)], first.inputs
-        head = first.layer if _is_convolution(first.layer) else None
+        head = first.layer if is_convolution(first.layer) else None
         affines = [first.layer] if _is_affine(first.layer) else []
         while (head or affines) and (layer := self._absorb(taken, _is_affine)):
             affines.append(layer)

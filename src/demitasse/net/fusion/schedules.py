@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from demitasse import backends
 from demitasse.net import schedule
 from demitasse.net.fusion.block import in_blocks
 from demitasse.net.fusion.folding import Chain
-from demitasse.net.fusion.fused_layers import FusedLayer
-from demitasse.net.fusion.fuser import Fold, Fuser, traits_of
+from demitasse.net.fusion.fuser import Fold, Fuser, is_convolution, traits_of
 from demitasse.net.graph import Graph
 from demitasse.net.schedule import Schedule, Values
 from demitasse.net.shapes import Checked
@@ -20,7 +20,7 @@ _CACHED = 256
 class FusedSchedule(NamedTuple):
     schedule: Schedule
     keep: Values
-    sensitive: Values  # The given values in which an outlier would spoil other results than its own.
+    mixes_windows: bool = False  # Whether an outlier in an input would spoil other results than its own.
 
 
 def _fuse(
@@ -34,11 +34,17 @@ def _fuse(
 ) -> FusedSchedule:
     with torch.inference_mode(False):
         fused = Fuser([node for node, _ in schedule.leading_to(graph.nodes, given, keep)], keep, traits, fold)
-    mixing = [node for node in fused.nodes if isinstance(node.layer, FusedLayer) and node.layer.mixes_windows]
-    upstream = schedule.leading_to(fused.nodes, given, [value for node in mixing for value in node.outputs])
-    read = {value for node, _ in upstream for value in node.inputs}
     nodes = in_blocks(fused.nodes, fused.keep, contiguous) if runs_programs else fused.nodes
-    return FusedSchedule(schedule.leading_to(nodes, given, fused.keep), fused.keep, tuple(read.intersection(given)))
+    return FusedSchedule(schedule.leading_to(nodes, given, fused.keep), fused.keep)
+
+
+def _mixes_windows(checked: Checked) -> bool:
+    mixes, shapes = backends.kernels("numba").convolution.mixes_windows, checked.shapes
+    return any(
+        mixes(shapes[node.inputs[0]], shapes[node.outputs[0]][1], node.layer.convolution)
+        for node, _ in checked.schedule
+        if is_convolution(node.layer)
+    )
 
 
 class FusedSchedules:
@@ -51,9 +57,8 @@ class FusedSchedules:
 
         @functools.lru_cache(_CACHED)
         def for_call(checked: Checked, contiguous: bool) -> FusedSchedule:
-            traits = traits_of([node for node, _ in checked.schedule], checked.shapes)
+            traits = traits_of(checked.schedule, checked.shapes)
             fused = for_traits(checked.given, checked.keep, contiguous, traits)
-            # Rows such as a detector's `im_info` hold numbers of very different sizes, and are no pictures.
-            return fused._replace(sensitive=tuple(v for v in fused.sensitive if len(checked.shapes[v]) > 2))
+            return fused._replace(mixes_windows=_mixes_windows(checked))
 
         self.for_call = for_call

@@ -25,16 +25,28 @@ def _joined(weight: Tensor, groups: int, joined: int) -> Tensor:
     return wide.view(len(weight), -1, *weight.shape[2:])
 
 
+def _winograd_is_quicker(shape: tuple[int, ...], outputs: int, convolution: Convolution) -> bool:
+    groups, sides = convolution.groups, convolution.unpooled_sides(shape[2:])
+    is_depthwise = groups == outputs == shape[1]
+    return not is_depthwise and winograd.is_quicker(shape[0], *sides, shape[1] // groups, outputs // groups)
+
+
 def _takes_winograd(plan: Plan, x: Buffer, y: Buffer, convolution: Convolution, outputs: int) -> bool:
-    # A part of a transposed convolution can have results past its padded input.
-    if not convolution.suits_winograd or convolution.sides(x.shape[2:]) != y.shape[2:]:
+    if not convolution.suits_winograd:
         return False
-    groups = convolution.groups
-    if not plan.is_program and groups == 1:  # As with a gradient, so that needing one does not change the result.
+    # Outside a program, as with a gradient, so that needing one does not change the result.
+    is_chosen = (not plan.is_program and convolution.groups == 1) or _winograd_is_quicker(x.shape, outputs, convolution)
+    # A part of a transposed convolution can have results past its padded input.
+    return is_chosen and convolution.sides(x.shape[2:]) == y.shape[2:]
+
+
+def mixes_windows(shape: tuple[int, ...], outputs: int, convolution: Convolution) -> bool:
+    """Whether, in a program, an outlier in the input can spoil results whose windows do not hold it."""
+    if convolution.transposed:
         return True
-    sides = convolution.unpooled_sides(x.shape[2:])
-    is_depthwise = groups == outputs == x.shape[1]
-    return not is_depthwise and winograd.is_quicker(x.shape[0], *sides, x.shape[1] // groups, outputs // groups)
+    if convolution.groups > 1:
+        return not convolution.groups == outputs == shape[1]
+    return convolution.suits_winograd and _winograd_is_quicker(shape, outputs, convolution)
 
 
 def _padded(plan: Plan, x: Buffer, y: Buffer, window: Window) -> Buffer:

@@ -10,7 +10,7 @@ from demitasse.backends.numba.gemm.epilogue import Epilogue, finish
 from demitasse.backends.numba.gemm.tile import ROWS, Tile, each_row, filled
 from demitasse.backends.numba.runtime.launch import Launch, cached
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load
-from demitasse.backends.numba.simd.vector import Vec, fma, inline, keep_rolled
+from demitasse.backends.numba.simd.vector import Vec, fma, inline, keep_rolled, opaque
 from demitasse.backends.numba.sliding import Axis, axes
 from demitasse.backends.spec import Spec
 
@@ -34,8 +34,8 @@ def _convolve(
     rows: Axis, columns: Axis, epilogue: Epilogue,
 ) -> None:  # fmt: skip
     channels = epilogue.channels
-    line, gap, reach = columns.size * channels, columns.stride * channels, columns.dilation * channels
-    span = (ROWS - 1) * gap + (columns.kernel - 1) * reach + channels + lanes(x)  # Of what a tile reads in a row.
+    line, gap, tap_gap = columns.size * channels, columns.stride * channels, columns.dilation * channels
+    span = (ROWS - 1) * gap + (columns.kernel - 1) * tap_gap + channels + lanes(x)  # Of what a tile reads in a row.
     for item in range(first, last):
         sample, i = divmod(item, rows.results)
         for j in range(0, columns.results, ROWS):
@@ -48,7 +48,7 @@ def _convolve(
                     source, taps = x + (sample * rows.size + row) * line, weights + (a * columns.kernel * channels + c)
                     for b in range(columns.kernel if 0 <= row < rows.size else 0):
                         keep_rolled()
-                        w, at = taps[b * channels], left + b * reach + c
+                        w, at = taps[b * channels], opaque(left + b * tap_gap + c)
                         if is_inside:
                             sums = _add_tap(sums, source + at, gap, w)
                         else:

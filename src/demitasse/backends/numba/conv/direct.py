@@ -76,9 +76,8 @@ def _convolve(
 ) -> None:  # fmt: skip
     step, outputs, bands = lanes(u), epilogue.channels // problem.groups, (problem.pixels + ROWS - 1) // ROWS
     depth, panels = problem.rows.kernel * problem.runs * problem.length, (outputs + step - 1) // step
-    spills = (
-        problem.shares == 1 and outputs == epilogue.pitch
-    )  # Into what a later pixel or an earlier panel overwrites.
+    # Into what a later pixel or an earlier panel overwrites.
+    spills = problem.shares == 1 and outputs == epilogue.pitch
     for item in range(first, last):
         block, share = divmod(item, problem.shares)
         start = block * bands // problem.blocks * ROWS

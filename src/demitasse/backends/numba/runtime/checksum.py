@@ -1,6 +1,7 @@
 """A checksum of memory, in which each word counts by its place. It is no guard against forgery."""
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -27,9 +28,17 @@ def _sum(first: int, last: int, pieces: Ptr, sums: Ptr) -> None:
         sums[item * lanes(sums)] = total
 
 
-def _compute(launch: Launch, size: int, _alive: Sequence[Tensor]) -> bytes:
-    launch(sums := torch.from_numpy(np.empty(size, np.int32)))
-    return sums.numpy().tobytes()
+class _Sums(threading.local):
+    """Each thread's own."""
+
+    def __init__(self, size: int) -> None:
+        self.array = np.empty(size, np.int32)
+        self.tensor = torch.from_numpy(self.array)
+
+
+def _compute(launch: Launch, sums: _Sums, _alive: Sequence[Tensor]) -> bytes:
+    launch(sums.tensor)
+    return sums.array.tobytes()
 
 
 def checksum(tensors: Sequence[Tensor]) -> Callable[[], bytes]:
@@ -39,5 +48,4 @@ def checksum(tensors: Sequence[Tensor]) -> Callable[[], bytes]:
     # In turns, so that each thread has large and small ones.
     pieces = np.array([piece for turn in range(7) for piece in cut[turn::7]] or [(0, 0)], np.int64)
     launch = Launch(_sum, pieces, torch.int32, items=len(pieces), cost=int(pieces[:, 1].sum()) // 2, lanes=_LANES)
-
-    return functools.partial(_compute, launch, len(pieces) * _LANES, tensors)
+    return functools.partial(_compute, launch, _Sums(len(pieces) * _LANES), tensors)

@@ -108,7 +108,7 @@ class Launch:
 
     def __call__(self, *tensors: Tensor) -> None:
         _alive, scratch = _workspace.at_least(self.scratch_bytes) if self._scratch else (None, 0)
-        frame = self.frame(scratch, map(_data_ptr, tensors))
+        frame = self._pack(self._workers, self._items, scratch, self._scratch, *map(_data_ptr, tensors), self._tail)
         if parallel_for(_ZERO, self._end, self._end if forks.is_forked else _ONE, self.function, frame):
             raise RuntimeError(FAILURE)
 

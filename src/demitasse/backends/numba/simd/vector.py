@@ -158,6 +158,16 @@ def keep_rolled(typing: Any) -> Any:
 
 
 @intrinsic
+def opaque(typing: Any, value: int) -> Any:
+    """`value`, hidden from LLVM. It would keep a counter for each offset that follows from a loop's, and spill them."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+        return builder.asm(ir.FunctionType(values[0].type, [values[0].type]), "", "=r,0", values, side_effect=False)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
 def where(typing: Any, mask: Vec, a: Vec, b: Vec) -> Any:
     common = _common([a, b])
     assert common
