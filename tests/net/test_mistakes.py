@@ -33,6 +33,17 @@ def test_a_transposed_kernel_is_refused(outputs, channels, tmp_path):
         dt.load(prototxt(7, 1), tmp_path / "net.caffemodel")
 
 
+@pytest.mark.parametrize("kind", ["Convolution", "ConvolutionDepthwise"])
+@pytest.mark.parametrize("wrong", [(1, 4, 5), (1, 4, 5, 5, 5), (1, 2, 5, 5)])
+def test_a_refused_input_changes_nothing(kind, wrong):
+    layer = f"{kind} x > y | convolution_param {{ num_output: 4 kernel_size: 1 stride: 2 {XAVIER} }}"
+    net, x = dt.load(text(layer, shapes=[(1, 4, 5, 5)])), torch.randn(1, 4, 5, 5)
+    expected = net(x)["y"]
+    with pytest.raises(ValueError, match="layer 'y'"):
+        net(torch.zeros(wrong))
+    assert torch.equal(net(x)["y"], expected)
+
+
 def classifier(head="fc", classes=5, frozen=""):
     layers = (f"InnerProduct x > a | {frozen} inner_product_param {{ num_output: 6 {XAVIER} }}",)
     return text(*layers, f"InnerProduct a > {head} | inner_product_param {{ num_output: {classes} }}")

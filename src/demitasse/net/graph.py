@@ -22,7 +22,7 @@ Kinds = Mapping[str, type[Layer]]  # By `type_key`.
 
 
 class Node(NamedTuple):
-    layer: Any  # A `Layer`; or after a rewrite, a step that stands for several.
+    layer: Any  # A `Layer`; or after fusion, a `FusedLayer` that stands for several.
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     detached: tuple[int, ...] = ()  # The places of the bottoms that get no gradient.

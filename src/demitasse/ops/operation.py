@@ -6,7 +6,7 @@ program that is being planned, and adds its launches to that.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, get_num_threads, is_grad_enabled
@@ -25,6 +25,7 @@ Gradients = Sequence[Tensor | None]
 Strides = tuple[tuple[int, ...] | None, ...]  # Of some tensors.
 
 _CACHED_PLANS = 512
+_META = torch.device("meta")
 
 
 class Operation:
@@ -78,7 +79,7 @@ class Operation:
 
     def gradients_by_reference(self, call: "Call", saved: Inputs, dys: Gradients) -> Gradients:
         """For the inputs that it `differentiates`. One that is not saved counts as zeros: it must be linear in that."""
-        like, known = next(dy for dy in dys if dy is not None), dict(zip(call.saved, saved, strict=False))
+        like, known = next(dy for dy in dys if dy is not None), dict(zip(call.saved, saved, strict=True))
         inputs = [
             known[n] if n in known else spec and like.new_zeros(spec.shape, dtype=spec.dtype)
             for n, spec in enumerate(call.inputs)
@@ -98,16 +99,16 @@ class Operation:
             return self.by_reference(inputs, arguments)
         if not is_eager():
             return self.when_traced(inputs, arguments, backend)
-        forms: list[Any] = []
+        forms: tuple[Any, ...] = ()
         for x in inputs:
             if x is None:
-                forms.append(None)
+                forms += (None,)
             elif is_plain(x):
-                device = CPU if x.is_cpu else x.device  # Quicker than a new object.
-                forms.append((x.shape, x.stride(), x.dtype, device, x.requires_grad and is_grad_enabled()))
+                device = None if x.is_cpu else x.device  # A device is slow to make and to hash.
+                forms += ((x.shape, x.stride(), x.dtype, device, x.requires_grad and is_grad_enabled()),)
             else:
                 return self.when_traced(inputs, arguments, backend)
-        call = prepare(self, arguments, backend, get_num_threads(), *forms)
+        call = prepare(self, arguments, backend, get_num_threads(), forms)
         if call is None:
             return self.by_reference(inputs, arguments)
         return _record(call, *inputs) if call.records else call.forward(inputs)
@@ -138,18 +139,8 @@ def needs_reference(dy: Tensor) -> bool:
     return is_grad_enabled() or is_transformed() or not has_storage(dy)
 
 
-class Form(NamedTuple):
-    """All that a plan depends on, of one tensor. For speed, callers pass a plain tuple of these fields."""
-
-    shape: torch.Size
-    strides: tuple[int, ...]
-    dtype: torch.dtype
-    device: torch.device
-    needs_gradient: bool
-
-
 def _stand_in(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> Tensor:
-    return torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+    return torch.empty_strided(shape, strides, dtype=dtype, device=_META)
 
 
 def _copier(plan: Plan, x: Tensor, spec: Spec) -> Callable[[Tensor], Tensor]:
@@ -186,13 +177,21 @@ class Call:
         self.backend, self.device = plan.backend, plan.device
         inputs = _dense_inputs(plan, tensors)
         outputs, notes = operation.plan_forward(plan, inputs, arguments, records)
-        self.inputs, self.outputs = [x and x.spec for x in inputs], [y.spec for y in outputs]
-        self.saved = range(len(inputs))[operation.saves]
-        self.saved_specs = [*(self.inputs[n] for n in self.saved), *(note.spec for note in notes)]
-        self.differentiated = [n for n in operation.differentiates if inputs[n] is not None]
+        self.inputs = [x and x.spec for x in inputs]
+        self.outputs, self._notes = [y.spec for y in outputs], [note.spec for note in notes]
         self.no_gradients = (None,) * (1 + len(inputs))  # What autograd takes for the call itself and each input.
         self.has_one_result = len(outputs) + len(notes) == 1
         self.forward = plan.runner([*outputs, *notes], first_is_dense=inputs[0].number == 0)
+
+    @functools.cached_property
+    def saved(self) -> dict[int, Spec]:
+        """What its backward reads, by its place among the inputs and then the forward's notes."""
+        inputs = {n: self.inputs[n] for n in range(len(self.inputs))[self.operation.saves]}
+        return inputs | dict(enumerate(self._notes, len(self.inputs)))
+
+    @functools.cached_property
+    def differentiated(self) -> list[int]:
+        return [n for n in self.operation.differentiates if self.inputs[n] is not None]
 
     def backward(self, tensors: Sequence[Any]) -> Any:
         """From the saved tensors and the results' gradients: the gradient, or a tuple, of what is `differentiated`."""
@@ -200,17 +199,28 @@ class Call:
 
 
 @functools.lru_cache(_CACHED_PLANS)
-def prepare(operation: Operation, arguments: Arguments, backend: str, threads: int, *given: Any) -> Call | None:
-    """For inputs of the given `Form`s. None, if the kernels do not take them."""
-    forms = [form and Form(*form) for form in given]
-    wanted = {n for n, form in enumerate(forms) if form and form.needs_gradient}
-    if len({form.device for form in forms if form}) > 1 or not wanted.issubset(operation.differentiates):
+def prepare(
+    operation: Operation, arguments: Arguments, backend: str, threads: int, forms: tuple[Any, ...]
+) -> Call | None:
+    """None, if the kernels do not take such inputs.
+
+    Each form is an input's shape, strides, type, device (None for the CPU) and whether it needs a gradient; or None,
+    for one that is left out.
+    """
+    device, records = forms[0][3], False
+    tensors: list[Tensor | None] = [None] * len(forms)
+    specs: list[Spec | None] = [None] * len(forms)
+    for n, form in enumerate(forms):
+        if form:
+            shape, strides, dtype, own_device, needs_gradient = form
+            if own_device != device or (needs_gradient and n not in operation.differentiates):
+                return None
+            tensors[n] = x = _stand_in(shape, strides, dtype)
+            specs[n] = operation.spec(x, arguments)
+            records |= needs_gradient
+    if not operation.has_kernel(specs, arguments, records):
         return None
-    tensors = [form and _stand_in(*form[:3]) for form in forms]
-    specs = [x if x is None else operation.spec(x, arguments) for x in tensors]
-    if not operation.has_kernel(specs, arguments, bool(wanted)):
-        return None
-    return Call(operation, arguments, Plan(backend, forms[0].device, specs), tensors, bool(wanted))
+    return Call(operation, arguments, Plan(backend, device or CPU, specs), tensors, records)
 
 
 def _strides(tensors: Sequence[Tensor | None]) -> Strides | None:
@@ -229,12 +239,12 @@ def _strides(tensors: Sequence[Tensor | None]) -> Strides | None:
 @functools.lru_cache(_CACHED_PLANS)
 def _prepare_backward(call: Call, strides: Strides) -> Callable[[Sequence[Any]], Any]:
     """By the strides of all that it reads, as a hook on saved tensors can give them back in other layouts."""
-    pairs = list(zip([*call.saved_specs, *call.outputs], strides, strict=True))
+    pairs = list(zip([*call.saved.values(), *call.outputs], strides, strict=True))
     plan = Plan(call.backend, call.device, [None if own is None else spec for spec, own in pairs])
     inputs = _dense_inputs(
         plan, [None if own is None else _stand_in(spec.shape, own, spec.dtype) for spec, own in pairs]
     )
-    dxs, count = [plan.new(call.inputs[n]) for n in call.differentiated], len(call.saved_specs)
+    dxs, count = [plan.new(call.inputs[n]) for n in call.differentiated], len(call.saved)
     call.operation.plan_backward(plan, inputs[:count], inputs[count:], dxs, call.arguments)
     return plan.runner(dxs, first_is_dense=inputs[0] is not None and inputs[0].number == 0)
 

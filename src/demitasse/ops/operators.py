@@ -115,8 +115,8 @@ class PublicOperation(Operation):
     def _call(self, inputs: Inputs, others: Sequence[Any]) -> Call:
         """`others` are the arguments and the back end, as the dispatcher gives them."""
         arguments = tuple([tuple(value) if isinstance(value, list) else value for value in others[:-1]])
-        forms = [(x.shape, x.stride(), x.dtype, x.device, False) for x in inputs]
-        if (call := prepare(self, arguments, others[-1], torch.get_num_threads(), *forms)) is None:
+        forms = tuple([(x.shape, x.stride(), x.dtype, None if x.is_cpu else x.device, False) for x in inputs])
+        if (call := prepare(self, arguments, others[-1], torch.get_num_threads(), forms)) is None:
             raise InputError(f"the tensors of {self.name} must be on one device")
         return call
 

@@ -64,20 +64,12 @@ class Convolution(_Weighted):
     section = "convolution_param"
     bottoms = tops = 1, MANY
     convolution = descriptions.Convolution(Window((), (), ()), 0)  # Known from the first input on.
+    _fitted = 0, 0  # The sliding axes and the input channels of that input.
 
-    def _measure(self, bottoms: Sequence[Shape]) -> int:
-        """Settle the window, which depends on the number of axes, and give the channels' axis."""
-        require_same(*bottoms)
-        require(len(bottoms) == len(self.top_names), "it needs a top for each bottom")
-        axis = axis_of(self.p.axis, bottoms[0])
-        if not 1 <= (axes := len(bottoms[0]) - axis - 1) <= 3:
-            raise InputError(f"it slides over 1 to 3 axes, but its bottom is {show(bottoms[0])}")
-        if axes != len(self.convolution.window.kernel):
-            fields = ("kernel_size", None, 1), ("stride", 1, 1), ("pad", 0, 0), ("dilation", 1, 1)
-            window = Window(*(per_axis(self.p, field, axes, default, least) for field, default, least in fields))
-            self.convolution = self.convolution._replace(window=window)
-            self.large_padding = if_large(self._copied_padding())
-        return axis
+    def _describe(self, axes: int, groups: int) -> descriptions.Convolution:
+        fields = ("kernel_size", None, 1), ("stride", 1, 1), ("pad", 0, 0), ("dilation", 1, 1)
+        window = Window(*(per_axis(self.p, field, axes, default, least) for field, default, least in fields))
+        return self.convolution._replace(window=window, groups=groups)
 
     def _copied_padding(self) -> Shape:
         """PyTorch's convolution makes no padded copy, but for a kernel that overhangs."""
@@ -89,14 +81,24 @@ class Convolution(_Weighted):
         return self.p.num_output, self.p.group
 
     def sizes(self, *bottoms: Shape) -> Sequence[Shape]:
-        inputs = bottoms[0][self._measure(bottoms)]
+        require_same(*bottoms)
+        require(len(bottoms) == len(self.top_names), "it needs a top for each bottom")
+        axis = axis_of(self.p.axis, bottoms[0])
+        axes, inputs = len(bottoms[0]) - axis - 1, bottoms[0][axis]
+        if self.blob_shapes and (axes, inputs) == self._fitted:
+            return self.blob_shapes
+        if not 1 <= axes <= 3 or (self.blob_shapes and axes != self._fitted[0]):
+            expected = self._fitted[0] if self.blob_shapes else "1 to 3"
+            raise InputError(f"it slides over {expected} axes, but its bottom is {show(bottoms[0])}")
         outputs, groups = self._channels(inputs)
         if not (inputs and groups and inputs % groups == outputs % groups == 0):
             raise InputError(f"{groups} groups do not divide {inputs} input channels and {outputs} outputs")
-        if groups != self.convolution.groups:  # Setting a module's attribute is slow.
-            self.convolution = self.convolution._replace(groups=groups)
-        sides = (inputs, outputs // groups) if self.convolution.transposed else (outputs, inputs // groups)
-        return [(*sides, *self.convolution.window.kernel), (outputs,)][: len(self.declared)]
+        own = self._describe(axes, groups)
+        if not self.blob_shapes:  # An input that is refused later must change nothing.
+            self.convolution, self._fitted = own, (axes, inputs)
+            self.large_padding = if_large(self._copied_padding())
+        sides = (inputs, outputs // groups) if own.transposed else (outputs, inputs // groups)
+        return [(*sides, *own.window.kernel), (outputs,)][: len(self.declared)]
 
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         shape, axis = bottoms[0], axis_of(self.p.axis, bottoms[0])

@@ -141,6 +141,7 @@ class Kernel:
     def __init__(self, body: Callable[..., None], form: Form, lanes: int) -> None:
         self._compiled, leaves = _compile(body, form, lanes), _leaves(form)
         self.function = ctypes.c_void_p(self._compiled.address)
+        self.call = ctypes.CFUNCTYPE(None)(self._compiled.address)  # Without argument types, which are slow to check.
         others = struct.Struct("".join("d" if leaf is float else "q" for leaf in leaves if not _is_tensor(leaf)))
         self.pack_others = others.pack
         self.pack_frame = struct.Struct(f"{HEADER_SLOTS + sum(map(_is_tensor, leaves))}q{others.size}s").pack

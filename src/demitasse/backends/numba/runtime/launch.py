@@ -27,7 +27,8 @@ _STREAMED_BYTES = 24 << 20
 
 _library = next((Path(torch.__file__).parent / "lib").glob("*torch_cpu.[sd][oyl]*"))
 parallel_for = ctypes.CDLL(str(_library)).torch_parallel_for  # Part of PyTorch's stable C interface.
-_ZERO, _ONE = ctypes.c_int64(0), ctypes.c_int64(1)
+ZERO, ONE = ctypes.c_int64(0), ctypes.c_int64(1)
+_NUMBERS = {int, float}
 _data_ptr = Tensor.data_ptr
 forks.guard()
 
@@ -81,6 +82,9 @@ class Launch:
 
     def _bind(self, arguments: tuple[Any, ...], values: list[float]) -> Form:
         """Gives their form, and adds what goes into the frame to `values`."""
+        if _NUMBERS.issuperset(map(type, arguments)):  # As in most groups of sizes.
+            values += arguments
+            return type(arguments), *map(type, arguments)
         form: list[Form] = [type(arguments)]
         for argument in arguments:
             kind = type(argument)
@@ -107,9 +111,13 @@ class Launch:
         return self._pack(self._workers, self._items, scratch, self._scratch, *addresses, self._tail)
 
     def __call__(self, *tensors: Tensor) -> None:
-        _alive, scratch = _workspace.at_least(self.scratch_bytes) if self._scratch else (None, 0)
+        scratch = 0
+        if self._scratch:
+            _alive, scratch = _workspace.at_least(self.scratch_bytes)
         frame = self._pack(self._workers, self._items, scratch, self._scratch, *map(_data_ptr, tensors), self._tail)
-        if parallel_for(_ZERO, self._end, self._end if forks.is_forked else _ONE, self.function, frame):
+        if self._workers == 1:
+            self._compiled.call(ZERO, ONE, frame)
+        elif parallel_for(ZERO, self._end, self._end if forks.is_forked else ONE, self.function, frame):
             raise RuntimeError(FAILURE)
 
 

@@ -74,7 +74,6 @@ def _perform(
 
 
 _KERNEL = kernel(_perform, (tuple, *[(BOUND, "int64")] * 5, int, int, int), 1)
-_call = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_char_p)(_KERNEL.function.value or 0)
 _POOL = ctypes.cast(launch.parallel_for, ctypes.c_void_p).value
 
 
@@ -98,7 +97,7 @@ class Script:
         addresses, clock = array("q", (0, base + _FRAME_BYTES, *given)), self._clock[:]
         own = addresses.buffer_info()[0], clock.buffer_info()[0], base, base + self._scratch
         others = _KERNEL.pack_others(*self._tables, *own, _POOL, forks.is_forked)
-        _call(0, 1, _KERNEL.pack_frame(1, len(clock) - 1, 0, 0, others))
+        _KERNEL.call(launch.ZERO, launch.ONE, _KERNEL.pack_frame(1, len(clock) - 1, 0, 0, others))
         if not clock[-1]:
             raise RuntimeError(launch.FAILURE)
         return clock
