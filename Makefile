@@ -43,7 +43,7 @@ bench-style: .venv-style/installed
 schema: .venv/installed-test
 	$(BIN)/python -m grpc_tools.protoc -Isrc --descriptor_set_out=src/demitasse/net/formats/caffe.binpb demitasse/net/formats/caffe.proto
 
-# Uses the PyTorch, Triton and pytest that $(PYTHON) already has.
+# Uses the libraries that $(PYTHON) already has.
 gpu-check:
 	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu $(ARGS)
 

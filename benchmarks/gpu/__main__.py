@@ -30,7 +30,7 @@ def _time_left(deadline):
 def _commands(interpreter):
     """Those that test, and those that compile."""
     pytest = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-    if interpreter:  # `make test` runs the whole table there.
+    if interpreter:  # `make test-all` runs the whole table there.
         some = [*pytest, "tests/ops/test_cases.py", "-k", "triton and test_matches and 2x3x9x11", "--shard=0/3"]
         return [some, [*pytest, "tests/backends/on_gpu.py", "--collect-only", "-q"]], []
     # Each process needs a core, and some gigabytes of the device.
@@ -93,4 +93,5 @@ def main():
     sys.exit(not data["tests passed"] or any(row["disagrees"] for row in data["cases"]))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -9,7 +9,7 @@ import demitasse as dt
 from benchmarks.layers import torch_peers
 from benchmarks.report import OURS, about, fill, mean, table
 from benchmarks.timing import agrees, race
-from demitasse import backends
+from demitasse.backends.opencl import host
 from tests.cases import TIMED
 
 LARGE = 1_000_000
@@ -31,7 +31,7 @@ def main():
         rows = [
             _time(case, layout) for case in TIMED if case.size >= LARGE for layout in ("contiguous", "channels_last")
         ]
-    device = backends.kernels("opencl", "host").device()
+    device = host.device()
     machine = f"{device.name}, {device.handle.max_compute_units} compute units; driver {device.handle.driver_version}."
     data = {"machine": machine, "cases": rows}
     (Path(__file__).parents[1] / "results/opencl.json").write_text(
@@ -45,4 +45,5 @@ def main():
     fill("benchmarks.md", opencl=machine + "\n\n" + table(("layer", "cases", "against PyTorch eager", "worst"), lines))
 
 
-main()
+if __name__ == "__main__":
+    main()
