@@ -20,25 +20,14 @@ import torch
 
 import demitasse as dt
 from benchmarks.nets import tables
-from benchmarks.nets.models import photograph, random_weights, through_dnn
+from benchmarks.nets.conversion import convert, scores
+from benchmarks.nets.models import photograph, through_dnn
 from benchmarks.report import machine
 from benchmarks.timing import agrees, race
 from demitasse import caffe, dnn
-from demitasse.net import export
-from tests.caffe_files import TRAINED, files
+from tests.caffe_files import TRAINED
 
 DATA = Path(__file__).parents[1] / "results/nets.json"
-IN_OPENCV_5 = """
-import sys, cv2, numpy as np
-data, net = np.load(sys.argv[2]), cv2.dnn.readNetFromONNX(sys.argv[1])
-net.setInput(data["x"])
-sys.exit(int(np.abs(net.forward(sys.argv[3]).ravel() - data["y"].ravel()).max() > 2e-3 * np.abs(data["y"]).max()))
-"""
-
-
-def _scores(y):
-    """Of detections, the best scores alone: boxes of nearly one score come in either order."""
-    return np.sort(y[..., 2], axis=None)[-5:] if y.shape[-1] == 7 else y
 
 
 def contestants(paths, x, converted=None):
@@ -51,7 +40,7 @@ def contestants(paths, x, converted=None):
         "OpenCV": through_dnn(cv2.dnn.readNetFromCaffe(*paths), x),
     }
     for ours, theirs in zip(calls["dnn"](), calls["OpenCV"](), strict=True):
-        assert agrees(*(torch.from_numpy(_scores(y)) for y in (ours, theirs))) or not theirs.any()
+        assert agrees(*(torch.from_numpy(scores(y)) for y in (ours, theirs))) or not theirs.any()
     if converted:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
@@ -70,31 +59,10 @@ def _in_openvino(converted, x, expected):
         request = openvino.compile_model(
             model, "CPU", settings | {"PERFORMANCE_HINT": "LATENCY"}
         ).create_infer_request()
-        np.testing.assert_allclose(
-            _scores(request.infer([x])[0]), _scores(expected), atol=2e-3 * np.abs(expected).max()
-        )
+        np.testing.assert_allclose(scores(request.infer([x])[0]), scores(expected), atol=2e-3 * np.abs(expected).max())
     except (RuntimeError, AssertionError):
         return {}
     return {"OpenVINO": lambda: request.infer([x], share_inputs=True, share_outputs=True)}
-
-
-def _convert(name, folder):
-    """Gives the model's files, and what came of converting it."""
-    torch.set_num_threads(1)
-    paths, path = files(name) if name in TRAINED else random_weights(name, folder), folder / f"{name}.onnx"
-    net = dt.load(*paths).requires_grad_(False)
-    x, output = photograph(name, net, 1), net.outputs[0]
-    free, _ = export.convert(net, path, [x.shape])
-    y, expected = onnxruntime.InferenceSession(path).run([output], {next(iter(net.inputs)): x})[0], net(x)[output]
-    np.savez(sample := path.with_suffix(".npz"), x=x, y=y)
-    command, environment = (
-        (sys.executable, "-c", IN_OPENCV_5, path, sample, output),
-        {"PYTHONPATH": f"{sys.prefix}/opencv5"},
-    )
-    runs = subprocess.run(command, env=environment, capture_output=True).returncode == 0
-    difference = float(np.abs(_scores(y) - _scores(expected.numpy())).max() / expected.abs().max())
-    print(name, free, difference, runs, flush=True)
-    return paths, {"free": free, "difference": difference, "opencv5": runs}
 
 
 def _times(name, paths, converted):
@@ -110,7 +78,7 @@ def main(names, folder):
     data = json.loads(DATA.read_text()) if DATA.exists() else {"nets": {}}
     data["machine"] = machine("torch", "numba", "opencv-python-headless", "onnxruntime", "openvino")
     with ProcessPoolExecutor(torch.get_num_threads(), multiprocessing.get_context("spawn")) as processes:
-        converted = list(processes.map(_convert, names, [folder] * len(names)))
+        converted = list(processes.map(convert, names, [folder] * len(names)))
     for name, (paths, conversion) in zip(names, converted, strict=True):
         data["nets"][name] = {"conversion": conversion, "times": list(_times(name, paths, folder / f"{name}.onnx"))}
         if name == "alexnet":
