@@ -16,6 +16,7 @@ from demitasse import cli
 from demitasse.net import export
 from demitasse.net.layers.normalisation import LRN
 from tests.caffe_files import agree, files, needs_public, small_ssd, text
+from tests.processes import python
 
 
 @pytest.fixture
@@ -52,6 +53,8 @@ NAMES = "tabby cat\r\ngolden retriever\r\ncafé au lait\r\nsports car\r\n"
     [
         ((NAMES + "\r\n").encode("utf-8-sig"), 0, "0.9996  café au lait\n"),
         (NAMES.replace("tabby cat", "tabby\u2028cat").encode(), 0, "0.9996  café au lait\n"),
+        (NAMES.replace(" ", "\xa0").encode(), 0, "0.9996  café au lait\n"),
+        (b"", 1, "have 0 lines"),
         *((NAMES.encode(encoding), 1, "are not UTF-8") for encoding in ("utf-16", "cp1252")),
         (NAMES.replace("é", "e").encode("utf-16-le"), 1, "are not UTF-8"),
         (f"background\n{NAMES}".encode(), 1, "have 5 lines, but the net has 4 classes"),
@@ -63,6 +66,11 @@ def test_labels_are_the_right_ones_or_are_refused(command, labels, status, words
     Path("labels.txt").write_bytes(labels)
     np.save("x.npy", np.array([[0, 0, 9, 0]], np.float32))
     assert words in command("run", "net.prototxt", "-i", "x.npy", "--labels", "labels.txt", "--top", 1, status=status)
+
+
+def test_an_output_of_ascii_alone_gets_escapes():
+    printed = python("-m", "demitasse", "inspect", files("format_v1")[0], PYTHONIOENCODING="ascii")
+    assert "\\xd7" in printed
 
 
 def test_a_detectors_labels_need_a_line_for_the_background(command):

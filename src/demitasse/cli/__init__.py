@@ -40,6 +40,8 @@ def main() -> None:
     # again, and once more at the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # The encoding of a pipe may lack a shape's × or a label's é.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = app(prog_name="demitasse", standalone_mode=False)
     except typer.TyperException as error:

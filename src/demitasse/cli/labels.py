@@ -13,7 +13,7 @@ def read(path: Path) -> list[str]:
         text = "\0"
     if "\0" in text:
         raise InputError(f"the labels {str(path)!r} are not UTF-8 text, but perhaps UTF-16 or ANSI: save them as UTF-8")
-    return [line.strip() for line in text.rstrip().split("\n")]
+    return [" ".join(line.split()) for line in text.rstrip().split("\n")] if text.strip() else []
 
 
 def check_count(path: Path, names: Collection[str], classes: Collection[int]) -> None:
