@@ -46,7 +46,7 @@ class Guard:
         self._layers = layers
         used = [layer for layer in layers if type(layer) in COPIED + READ_IN_PLACE]
         self._tensors = [table.values() for layer in used for table in tensor_tables(layer) if table]
-        self._parameters = [tensor_tables(layer)[0].values() for layer in layers]
+        self._weights = [tensor_tables(layer)[0].values() for layer in layers]
         self._count = sum(len(layer.declared) for layer in used)
         self._watched = _Watched(None, [], None)
 
@@ -56,7 +56,7 @@ class Guard:
             return False
         if not torch.is_grad_enabled():
             return True
-        return not [x for table in self._parameters for x in table if x is not None and x.requires_grad]
+        return not [x for table in self._weights for x in table if x is not None and x.requires_grad]
 
     def _watch(self, tensors: list[Tensor], places: object) -> _Watched:
         layers = (layer for layer in self._layers if type(layer) in COPIED)
