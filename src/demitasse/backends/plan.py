@@ -55,7 +55,6 @@ class Plan:
     def __init__(self, backend: str, device: torch.device, inputs: Sequence[Spec | None], is_program: bool = False):
         self.backend, self.device, self.is_program = backend, device, is_program
         self.sources: list[Spec | Tensor | Derived | None] = list(inputs)  # By their buffers' numbers.
-        self.constants: dict[int, Tensor] = {}  # Those of the sources that are tensors.
         self.launches: list[tuple[Launch, list[int]]] = []
         self.copies: dict[object, int] = {}  # The buffers that hold another in a new layout, which launches share.
         self.input_count = len(inputs)
@@ -86,15 +85,7 @@ class Plan:
         return _packed(pack, arguments, weights)
 
     def add(self, launch: Launch, *operands: Operand) -> None:
-        numbers = []
-        for x in operands:
-            if isinstance(x, Buffer):
-                numbers.append(x.number)
-            else:
-                numbers.append(number := len(self.sources))
-                self.sources.append(x)
-                self.constants[number] = x
-        self.launches.append((launch, numbers))
+        self.launches.append((launch, [x.number if isinstance(x, Buffer) else self._number(x) for x in operands]))
 
     def _result_numbers(self, results: Sequence[Buffer]) -> list[int]:
         """A result that is a view, or that is given twice, is a tensor of its own over the same memory."""

@@ -74,8 +74,8 @@ class Program:
         places = {number: (index, 0) for index, number in enumerate([*range(plan.input_count), *specs], _GIVEN)}
         self._results = [places[y.number][0] - _GIVEN - plan.input_count for y in results]
         self._allocators = [pool.allocator(spec, plan.device) for spec in specs.values()]
-        self._constants = plan.constants
-        places |= {number: (_CONSTANT, x.data_ptr()) for number, x in plan.constants.items()}
+        self._constants = {number: x for number, x in enumerate(plan.sources) if isinstance(x, Tensor)}
+        places |= {number: (_CONSTANT, x.data_ptr()) for number, x in self._constants.items()}
         size = _lay_out(plan, places)
         table = chain.from_iterable(map(places.get, range(len(plan.sources)), repeat((_CONSTANT, 0))))
         self._script = Script(plan.launches, table, size)

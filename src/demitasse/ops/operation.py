@@ -118,7 +118,11 @@ class Operation:
             shapes = ", ".join(str(tuple(x.shape)) for x in inputs if x is not None)
             raise InputError(f"{self.name} has no kernel for the shapes {shapes}")
         outputs, _ = self.plan_forward(plan, inputs, arguments, False)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return one_or_all(outputs)
+
+
+def one_or_all(results: Sequence[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def differentiate_reference(operation: Operation, inputs: Inputs, arguments: Arguments, dys: Gradients) -> Gradients:
@@ -262,7 +266,7 @@ class _Recorded(torch.autograd.Function):
         count = len(call.outputs)
         ctx.save_for_backward(*inputs[call.operation.saves], *results[count:])
         ctx.set_materialize_grads(False)
-        return results[0] if count == 1 else results[:count]
+        return one_or_all(results[:count])
 
     @staticmethod
     def backward(ctx: Any, *dys: Tensor | None) -> tuple[Tensor | None, ...]:

@@ -19,6 +19,7 @@ from demitasse.ops.operation import (
     Operation,
     differentiate_reference,
     needs_reference,
+    one_or_all,
     prepare,
 )
 
@@ -35,10 +36,6 @@ def define_operator(name: str, schema: str, run: Callable[..., Any], fake: Calla
 
 def _empty(like: Tensor, spec: Spec) -> Tensor:
     return like.new_empty_strided(spec.shape, spec.strides, dtype=spec.dtype)
-
-
-def _one_or_all(tensors: Sequence[Any]) -> Any:
-    return tensors[0] if len(tensors) == 1 else tuple(tensors)
 
 
 class PublicOperation(Operation):
@@ -134,7 +131,7 @@ class PublicOperation(Operation):
 
     def _fake_backward(self, *given: Any) -> Any:
         arguments = given[len(self.tensors) + 1 : -1]
-        return _one_or_all([_empty(given[n], self.spec(given[n], arguments)) for n in self.differentiates])
+        return one_or_all([_empty(given[n], self.spec(given[n], arguments)) for n in self.differentiates])
 
     def _save(self, ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
         ctx.save_for_backward(*inputs[: len(self.tensors)])

@@ -25,9 +25,13 @@ def _joined(weight: Tensor, groups: int, joined: int) -> Tensor:
     return wide.view(len(weight), -1, *weight.shape[2:])
 
 
+def _is_depthwise(groups: int, inputs: int, outputs: int) -> bool:
+    return groups == inputs == outputs
+
+
 def _winograd_is_quicker(shape: tuple[int, ...], outputs: int, convolution: Convolution) -> bool:
     groups, sides = convolution.groups, convolution.unpooled_sides(shape[2:])
-    is_depthwise = groups == outputs == shape[1]
+    is_depthwise = _is_depthwise(groups, shape[1], outputs)
     return not is_depthwise and winograd.is_quicker(shape[0], *sides, shape[1] // groups, outputs // groups)
 
 
@@ -45,7 +49,7 @@ def mixes_windows(shape: tuple[int, ...], outputs: int, convolution: Convolution
     if convolution.transposed:
         return True
     if convolution.groups > 1:
-        return not convolution.groups == outputs == shape[1]
+        return not _is_depthwise(convolution.groups, shape[1], outputs)
     return convolution.suits_winograd and _winograd_is_quicker(shape, outputs, convolution)
 
 
@@ -68,7 +72,7 @@ def convolve_into(
 ) -> None:
     """Fill some channels of `y`. With a pooling, or transposed, they must be all of them."""
     window, groups, is_transposed, activation, pooled = convolution
-    is_depthwise = groups == len(channels) == x.shape[1]
+    is_depthwise = _is_depthwise(groups, x.shape[1], len(channels))
     if groups > 1 and not (is_depthwise or is_transposed) and (joined := _groups_to_join(groups, len(channels))) > 1:
         filters = filters._replace(weight=plan.packed(filters.weight, _joined, groups, joined))
         convolution = convolution._replace(groups=(groups := groups // joined))
