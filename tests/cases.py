@@ -38,6 +38,9 @@ class Case:
             x = torch.rand(self.shape, generator=generator) + 0.5
         else:
             x = torch.randn(self.shape, generator=generator) + 0.25
+        if self.arguments.get("ignore_nan"):  # Single gaps, a long one, and one at the start.
+            x[torch.rand(self.shape, generator=generator) < 0.2] = math.nan
+            x.view(-1)[self.size // 2 : self.size * 3 // 4] = x.view(-1)[:2] = math.nan
         return arrange(x.to(device, dtype), layout)
 
 
@@ -75,8 +78,16 @@ TESTED = [
     case("mvn", 5, 130, 3, 3),
     case("mvn", 1, 5, 101, 103, across_channels=True),
     case("mvn", 9, 40, across_channels=True),
-    case("mvn", 4, 6),
+    case("mvn", 4, 6, 3),
     case("mvn", 2, 9, 2, 3, 5, normalize_variance=False),
+    case("norm", 2, 3, 5, 7),
+    case("norm", 1, 5, 131, 141),
+    case("norm", 3, 37, 17, 19, affine=False),
+    case("norm", 2, 6, 2, 3, 5, groups=2),
+    case("norm", 2, 40, 23, 29, groups=4),
+    case("norm", 1, 6, 101, 103, groups=2),
+    case("norm", 3, 66, 9, groups=11, affine=False),
+    case("norm", 7, 12, groups=3),
     case("gram", 2, 3, 4, 5),
     case("gram", 1, 3, 131, 141, normalize="positions"),
     case("gram", 2, 21, 35, 37, alpha=0.5, beta=3.0, gradient="unscaled"),
@@ -108,6 +119,12 @@ TESTED = [
     case("data_normalize", 101, steps=["returns", "additive", "center"]),
     case("data_normalize", 2, 3, 4, steps=[]),
     case("data_normalize", 9, 2, 5, steps=["additive"], ignore_channels=[0]),
+    case("data_normalize", 301, 5, steps=["returns", "stdev"], channel_axis=-1),
+    case("data_normalize", 3, 5, 77, steps=["log", "center", "stdev"], ignore_nan=True),
+    case("data_normalize", 1, 2, 20011, steps=["center", "stdev"], ignore_nan=True),
+    case("data_normalize", 2, 9, 61, steps=["range"], ignore_nan=True, ignore_channels=[3]),
+    case("data_normalize", 2, 3, 301, steps=["returns"], ignore_nan=True),
+    case("data_normalize", 1, 3, 9001, steps=["additive"], ignore_nan=True),
 ]
 
 # The private operations, in float32. `private_cases.py` says how each is called.

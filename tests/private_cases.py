@@ -5,6 +5,7 @@ import torch
 
 from demitasse.backends.descriptions import IDENTITY, RELU, Activation, Convolution, Filters, Pooling, Window
 from demitasse.backends.plan import freeze
+from demitasse.ops.layers.norms import group_norm, instance_norm
 from demitasse.ops.nets import concatenate as concatenation
 from demitasse.ops.nets import convolution as convolutions
 from demitasse.ops.nets import copies, views
@@ -29,6 +30,20 @@ ACTIVATIONS = {
 
 def _random(x, *shape, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(x.dtype)
+
+
+def norm_weights(x):
+    """Every float type holds them exactly."""
+    steps = torch.arange(x.shape[1], device=x.device)
+    return (steps * 5 % 13 - 3).to(x.dtype) / 8, (steps % 7).to(x.dtype) / 4
+
+
+def norm(x, groups=0, affine=True):
+    """Group norm, or with no groups instance norm."""
+    weight, bias = norm_weights(x) if affine else (None, None)
+    if groups:
+        return group_norm(x, groups, weight, bias, 1e-5)
+    return instance_norm(x, x.ndim - 2, x.shape[1], None, None, weight, bias, True, 0.0, 1e-5)
 
 
 def _pair(value):

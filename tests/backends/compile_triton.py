@@ -13,7 +13,9 @@ from triton.backends.compiler import GPUTarget
 
 import demitasse as dt
 from demitasse import backends
+from demitasse.backends.triton import host
 from tests.cases import IMAGENET, WITHIN, case
+from tests.oracle import fresh_plans
 
 # Between them, these take every branch of every kernel.
 CASES = [
@@ -44,6 +46,8 @@ def compile_for(capability, dtype, cases, layout):
     with (
         mock.patch.object(triton.JITFunction, "run", only_compile),
         mock.patch.object(backends, "_INTERPRETS_TRITON", True),
+        mock.patch.object(host, "has_tensor_cores", lambda _: capability >= 80),
+        fresh_plans(),
     ):
         for each in cases:
             with dt.use_backend("triton"):

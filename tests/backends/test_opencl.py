@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import math
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -10,7 +11,7 @@ import pytest
 import torch
 
 import demitasse as dt
-from tests.cases import LAYOUTS, TESTED
+from tests.cases import LAYOUTS, TESTED, case
 from tests.oracle import assert_matches_reference, forward, needs
 from tests.processes import forks, python
 
@@ -46,6 +47,25 @@ def test_the_settings_for_a_gpu_give_the_same_results(case, host):
     with pretend(host, host.GPU, host_unified_memory=False):
         for layout in LAYOUTS[:2]:
             assert_matches_reference(case, case.input(layout=layout), "opencl")
+
+
+@pytest.mark.parametrize(
+    "case", [case("mvn", 1, 3, 91, 211), case("gram", 1, 70, 9, 11), case("tv_loss", 3, 67, 91)], ids=str
+)
+def test_no_group_is_larger_than_its_kernel_allows(case, host):
+    groups, real = [], host.cl.enqueue_nd_range_kernel
+
+    def spy(queue, kernel, items, group):
+        groups.append(math.prod(group))
+        return real(queue, kernel, items, group)
+
+    with (
+        pretend(host, host.GPU),
+        mock.patch.object(host, "_group_limit", lambda _: 48),
+        mock.patch.object(host.cl, "enqueue_nd_range_kernel", spy),
+    ):
+        assert_matches_reference(case, case.input(), "opencl")
+    assert max(groups) == 32
 
 
 def test_a_device_that_shares_memory_works_in_the_tensors(host):

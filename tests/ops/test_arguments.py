@@ -5,6 +5,7 @@ import re
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -12,6 +13,7 @@ import demitasse as dt
 
 X = torch.rand(2, 3, 4, 5)
 ARRAY = np.random.default_rng(0).normal(size=(2, 3, 4, 5)).astype(np.float32)
+TABLE_STEPS = "center", "stdev", "range", "additive", "returns"
 LAYERS = [dt.lrn, dt.mvn, dt.gram, dt.tv_loss, lambda x: dt.data_normalize(x, "center")]
 
 
@@ -39,6 +41,7 @@ def normalize(x=X, steps="center", **arguments):
         (lambda: dt.lrn(np.ma.masked_less(ARRAY, 0)), "x .* masked"),
         (lambda: dt.mvn(X, eps=0), "eps .* 0"),
         (lambda: dt.mvn(X, across_channels="False"), "across_channels .* 'False'"),
+        (lambda: dt.mvn(X[0, 0]), r"\(4, 5\) .* across_channels=True"),
         (lambda: dt.gram(X, axis=0), "axis .* 0"),
         (lambda: dt.gram(X, axis=4), "axis .* 4"),
         (lambda: dt.gram(X, axis=-4), "axis .* -4"),
@@ -51,13 +54,18 @@ def normalize(x=X, steps="center", **arguments):
         (lambda: normalize(steps=[["log"]]), r"steps .* \['log'\]"),
         (lambda: normalize(steps={"log", "center"}), "steps .* {"),
         (lambda: normalize(input_stdev=0), "input_stdev .*0"),
-        (lambda: normalize(input_mean=[1, 2]), r"input_mean .* 3 channels, got \(1.0, 2.0\)"),
+        (lambda: normalize(input_mean=[1, 2]), "input_mean is for 2 channels, but the data has 3"),
         (lambda: normalize(input_mean=torch.ones(3, requires_grad=True)), "input_mean .* gradient"),
         (lambda: normalize(input_range=(1, 1)), r"input_range must rise, got \(1, 1\)"),
         (lambda: normalize(output_range=3), "output_range .* 3"),
         (lambda: normalize(ignore_channels=[3]), r"ignore_channels .* \(3,\)"),
         (lambda: (normalize(ignore_channels=[1]), normalize(ignore_channels=[True])), "ignore_channels .* True"),
-        (lambda: normalize(X[0, 0]), re.escape("x.T[None]")),
+        *((lambda s=s: normalize(X[0, 0], s), rf"'{s}' .* \(4, 5\) .* channel_axis=-1") for s in TABLE_STEPS),
+        (lambda: normalize(X[0, 0, :1], channel_axis=-1), "each series holds one value"),
+        (lambda: normalize(channel_axis=4), "channel_axis .* 4"),
+        (lambda: normalize(ignore_nan="yes"), "ignore_nan .* 'yes'"),
+        (lambda: normalize(input_range=[(0, 1), (2, 3), (4, 5)]), re.escape("([lows], [highs])")),
+        (lambda: normalize(input_range=([0, 0, 5], [1, 1, 1])), "input_range must rise"),
         (lambda: normalize(label=X[:, :2], across_data_and_label=True), r"across_data_and_label .* \(2, 2, 4, 5\)"),
         (lambda: normalize(label=X[:, :1], label_data_channel=3), "label_data_channel .* 3"),
         (lambda: normalize(label=X[:, :1], input_mean=[1, 2, 3]), "pass label_data_channel"),
@@ -89,8 +97,14 @@ def test_any_numpy_array_gives_an_array(layer):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_integers_become_float32(layer):
     x = (X * 100).int()
-    assert torch.equal(layer(x), layer(x.float()))
+    assert torch.equal(layer(x), layer(x.double()).float())
     assert np.array_equal(layer(x.numpy().astype(np.uint16)), layer(x.float()).numpy())
+
+
+@pytest.mark.parametrize("make", [torch.tensor, np.array, pd.Series])
+def test_large_integers_keep_their_last_digits(make):
+    seconds = make([1_700_000_000 + n for n in range(4)])
+    assert dt.data_normalize(seconds, "center").tolist() == [-1.5, -0.5, 0.5, 1.5]
 
 
 def test_numpy_scalars_serve_as_arguments():

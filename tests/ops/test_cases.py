@@ -64,7 +64,7 @@ def test_any_number_of_threads_gives_the_same_bits(case, dtype, threads):
             threads(count)
             with fenced_outputs():
                 y, _, dx = forward_and_backward(case, x, "numba")
-            torch.testing.assert_close((y, dx), expected, rtol=0, atol=0)
+            torch.testing.assert_close((y, dx), expected, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import demitasse as dt
-from demitasse.ops.layers import normalizer_steps
+from demitasse.ops.layers.normalizer import steps as normalizer_steps
 from tests.oracle import CPU_BACKENDS
 
 RANDOM = np.random.default_rng(0)

@@ -31,6 +31,8 @@ def recorded_layer(folder):
     region = fields.pop("norm_region", "across_channels").lower()
     arguments = {name.removeprefix("local_"): json.loads(value) for name, value in fields.items()}
     if folder.name.startswith("mvn"):
+        if folder.name == "mvn_2d_plane":  # Only Caffe's layer takes a table's single values, and makes them 0.
+            return lambda x: dt.load(folder / "net.prototxt")(x)["y"].view_as(x)
         return lambda x: dt.mvn(x, **arguments)
     return lambda x: dt.lrn(x, **arguments | ({"k": 1} if region == "within_channel" else {}), region=region)
 

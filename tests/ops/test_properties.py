@@ -24,6 +24,7 @@ ARGUMENTS = {
         "region": st.sampled_from(["across_channels", "within_channel"]),
     },
     "mvn": {"normalize_variance": st.booleans(), "across_channels": st.booleans(), "eps": st.floats(0.01, 1)},
+    "norm": {"groups": st.sampled_from([0, 0, 1, 2, 3, 8]), "affine": st.booleans()},
     "gram": {
         "axis": st.sampled_from([1, 2, 2, -1]),
         "alpha": st.floats(0.1, 3),
@@ -39,6 +40,7 @@ ARGUMENTS = {
         "steps": st.builds(list.__add__, st.sampled_from([[], ["log"], ["returns"]]), STEPS),
         "ignore_channels": st.sampled_from([(), (0,), (-1, 0)]),
         "input_mean": st.sampled_from([None, 0.3]),
+        "ignore_nan": st.booleans(),
     },
 }
 
@@ -50,8 +52,9 @@ def cases(draw, layer, most):
     shape = [draw(st.integers(1, 3)), *(draw(SIDES) for _ in range(axes - 1))]
     while math.prod(shape) > most:
         shape[shape.index(max(shape))] //= 2
-    if layer == "data_normalize":  # Smaller planes normalise to constants, whose gradient is all rounding.
-        shape[-1] += 4
+    if layer in ("mvn", "norm", "data_normalize"):  # Smaller planes become constants, whose gradient is all rounding.
+        shape[-1] += 16 if arguments.get("ignore_nan") else 4
+    shape[1] += -shape[1] % (arguments.get("groups") or 1)
     return Case(layer, tuple(shape), arguments)
 
 

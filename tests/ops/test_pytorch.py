@@ -9,15 +9,18 @@ import torch
 from torch.autograd import forward_ad
 
 import demitasse as dt
-from demitasse.ops.layers import gram, lrn, planes, tv_loss
+from demitasse.ops.layers import gram, lrn, norms, rescale, series, tv_loss
 from tests.cases import IMAGENET, LAYOUTS, arrange, case
 from tests.oracle import assert_close
+from tests.private_cases import norm_weights
 
 SHAPE = 2, 3, 3, 4
 SMALL = [
     case("lrn", *SHAPE, size=2),
     case("lrn", *SHAPE, size=3, beta=0.6, region="within_channel"),
     case("mvn", *SHAPE, eps=0.5),
+    case("norm", *SHAPE),
+    case("norm", *SHAPE, groups=1),
     case("gram", *SHAPE, normalize="all"),
     case("tv_loss", *SHAPE),
     case("tv_loss", *SHAPE, beta=2.5, reduction="none"),
@@ -29,6 +32,10 @@ each_layer = pytest.mark.parametrize("layer", SMALL, ids=str)
 
 
 def module_of(layer):
+    if layer.layer == "norm":
+        module = dt.nn.GroupNorm(1, 3) if layer.arguments else dt.nn.InstanceNorm2d(3, affine=True)
+        module.weight.data, module.bias.data = norm_weights(layer.input())
+        return module
     return getattr(dt.nn, MODULES[layer.layer])(**layer.arguments)
 
 
@@ -71,17 +78,19 @@ def test_the_second_derivative_of_tv_holds_on_a_flat_picture():
         (lrn.operation, (1, 2, 0.2, 0.75, 1.0, False)),
         (gram.operation, (2, 0.5, 0.5)),
         (tv_loss.operation, (2.0, True, "none")),
-        (planes.rescale, (False, True, "stdev", 1e-9, False, [0.0], [1.0, 2.0, 3.0], [0.0], [1], torch.float32)),
-        (planes.running_sum, ([], torch.float32)),
-        (planes.returns, ([0], torch.float32)),
+        (rescale.rescale, (False, True, "stdev", 1e-9, 0, [0.0], [1.0, 2.0, 3.0], [0.0], False, [1], torch.float32)),
+        (series.running_sum, (False, [], torch.float32)),
+        (series.returns, (True, [0], torch.float32)),
+        (norms.norm, (0, 1e-5, torch.float32)),
+        (norms.affine_norm, (3, 1e-5, torch.float32)),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
 def test_operators_pass_opcheck(operation, arguments, layout):
-    x = SMALL[-1].input(layout=layout)
-    dy = torch.ones_like(operation.operator(x, *arguments, "numba"))
-    torch.library.opcheck(operation.backward_operator, (x, dy, *arguments, "numba"))
-    torch.library.opcheck(operation.operator, (x.requires_grad_(), *arguments, "numba"))
+    inputs = [SMALL[-1].input(layout=layout), torch.rand(3), torch.rand(3)][: len(operation.tensors)]
+    dy = torch.ones_like(operation.operator(*inputs, *arguments, "numba"))
+    torch.library.opcheck(operation.backward_operator, (*inputs, dy, *arguments, "numba"))
+    torch.library.opcheck(operation.operator, (*(x.requires_grad_() for x in inputs), *arguments, "numba"))
 
 
 @each_layer
@@ -162,7 +171,9 @@ def test_traces_hold_the_computation_and_not_its_result():
 @each_layer
 def test_modules_compute_their_functions_after_pickling_and_copying(layer):
     module, x = module_of(layer), layer.input()
-    for same in (module, pickle.loads(pickle.dumps(module)), copy.deepcopy(module), eval(repr(module), vars(dt.nn))):
+    rebuilt = eval(repr(module), vars(dt.nn))
+    rebuilt.load_state_dict(module.state_dict())
+    for same in (module, pickle.loads(pickle.dumps(module)), copy.deepcopy(module), rebuilt):
         assert torch.equal(same(x), layer(x))
 
 

@@ -1,5 +1,6 @@
-"""What 0.2.0 wrote with `torch.save`, each with an input and the results that it gave then."""
+"""What earlier releases wrote with `torch.save`. Those of 0.2.0 hold an input, and the results that it gave then."""
 
+import pandas as pd
 import torch
 
 import demitasse as dt
@@ -17,3 +18,9 @@ def test_a_nets_state_dict_loads():
     net = dt.load(stored["prototxt"].encode()).requires_grad_(False)
     net.load_state_dict(stored["state_dict"])
     torch.testing.assert_close(net(stored["x"]), stored["results"])
+
+
+def test_version_2_of_a_normalizers_state_dict_loads():
+    norm = dt.nn.DataNormalizer(["center", "stdev", "range"])
+    norm.load_state_dict(torch.load(STORED / "normalizer-2.pt"))  # Fitted on a = (1, 3) and b = (10, 50).
+    assert norm(pd.DataFrame({"b": [30.0], "a": [5.0]})).to_dict("list") == {"b": [0.5], "a": [2.0]}

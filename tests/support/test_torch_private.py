@@ -46,6 +46,19 @@ def test_is_plain_and_has_storage():
     torch.func.vmap(lambda row: pytest.fail("a batched tensor has storage") if private.has_storage(row) else row)(x)
 
 
+def test_forms_and_strides_are_of_plain_tensors_only():
+    x = torch.ones(2, 3, requires_grad=True).T
+    assert private.forms_of([x, None]) == (((3, 2), (1, 3), torch.float32, None, True), None)
+    assert private.strides_of([x], [None, x]) == ((1, 3), None, (1, 3))
+    for other in (x._neg_view(), torch._efficientzerotensor(2)):
+        assert private.forms_of([x, other]) is None and private.strides_of([x], [other]) is None
+
+
+def test_constant_when_compiled():
+    compiling = private.constant_when_compiled(lambda: torch.compiler.is_dynamo_compiling())
+    assert torch.compile(lambda x: x + compiling(), backend="eager", fullgraph=True)(torch.zeros(1)) == 0
+
+
 def test_never_compiled():
     compiling = private.never_compiled(torch.compiler.is_compiling)
     assert torch.compile(lambda x: x + compiling(), backend="eager")(torch.zeros(1)) == 0

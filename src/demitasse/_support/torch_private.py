@@ -3,15 +3,17 @@
 from collections.abc import Callable, Sequence
 from itertools import chain, repeat
 from operator import contains, itemgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _get_tracing_state, _has_storage, _len_torch_dispatch_stack
 from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.nn.modules import module as _module
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 PLAIN_TYPES = {Tensor, torch.nn.Parameter}
 
@@ -22,6 +24,12 @@ never_compiled: Callable[[Any], Any] = _disable_dynamo  # `torch.compiler.disabl
 
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _hook_tables = itemgetter(*_HOOKS)
+
+
+def constant_when_compiled(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, which would import the compiler at once."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
 
 def is_exporting() -> bool:
@@ -37,7 +45,7 @@ def is_transformed() -> bool:
 def is_eager() -> bool:
     """Whether nothing compiles, traces, transforms or watches the dispatcher, so that a kernel can be called."""
     return not (
-        is_compiling()
+        is_dynamo_compiling()
         or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or _get_tracing_state()
@@ -48,6 +56,37 @@ def is_eager() -> bool:
 def is_plain(x: Tensor) -> bool:
     """Whether the memory of `x` holds its values."""
     return type(x) in PLAIN_TYPES and not (x.is_neg() or x._is_zerotensor())
+
+
+def forms_of(tensors: Sequence[Tensor | None]) -> tuple[Any, ...] | None:
+    """Each one's shape, strides, type, device and whether it needs a gradient; or None, if one is not plain.
+
+    The device is None for the CPU, as a device is slow to make and to hash. Each call of a layer comes through here.
+    """
+    forms: tuple[Any, ...] = ()
+    for x in tensors:
+        if x is None:
+            forms += (None,)
+        elif type(x) not in PLAIN_TYPES or x.is_neg() or x._is_zerotensor():
+            return None
+        else:
+            device = None if x.is_cpu else x.device
+            forms += ((x.shape, x.stride(), x.dtype, device, x.requires_grad and is_grad_enabled()),)
+    return forms
+
+
+def strides_of(saved: Sequence[Tensor | None], dys: Sequence[Tensor | None]) -> tuple[Any, ...] | None:
+    """Of what a backward reads; or None, if a kernel cannot. What was saved was plain, unless a hook wrapped it."""
+    strides: tuple[Any, ...] = ()
+    for x in saved:
+        if x is not None and type(x) not in PLAIN_TYPES:
+            return None
+        strides += (x if x is None else x.stride(),)
+    for x in dys:
+        if x is not None and (type(x) not in PLAIN_TYPES or x.is_neg() or x._is_zerotensor() or not _has_storage(x)):
+            return None
+        strides += (x if x is None else x.stride(),)
+    return strides
 
 
 def has_cpu_products(dtype: torch.dtype) -> bool:

@@ -8,16 +8,20 @@ outputs. Its `backward` does the same for `(x, dy, dx)`. The buffers are dense a
 import functools
 import os
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal, get_args
 
+import torch
 from torch import Tensor
 
 from demitasse._support.errors import InputError
+from demitasse._support.torch_private import constant_when_compiled
 
-NAMES = ("numba", "triton", "opencl", "reference")
+Name = Literal["numba", "triton", "opencl", "reference"]
+NAMES = get_args(Name)
 _HAS_TRITON = find_spec("triton") is not None
 _INTERPRETS_TRITON = os.environ.get("TRITON_INTERPRET") == "1"
 _REMEDIES = {
@@ -43,7 +47,7 @@ _request = _Request()
 
 
 @contextmanager
-def use_backend(name: str) -> Iterator[None]:
+def use_backend(name: Name) -> Iterator[None]:
     """Run this thread's layers on the named back end, or raise where it cannot run them.
 
     A backward pass uses the back end of its forward pass, wherever it is called.
@@ -59,11 +63,24 @@ def use_backend(name: str) -> Iterator[None]:
         _request.name = previous
 
 
+@functools.cache
+def _tried_triton(index: int) -> bool:
+    fault = kernels("triton").fault(torch.device("cuda", index))
+    if fault:
+        warnings.warn(f"demitasse's layers use plain PyTorch on cuda:{index}. {fault}", stacklevel=1)
+    return not fault
+
+
+@constant_when_compiled
+def _runs_triton(index: int) -> bool:
+    return _HAS_TRITON and _tried_triton(index)
+
+
 def choose(x: Tensor) -> str:
     """The name of the back end for `x`."""
     name = _request.name
     if name is None:
-        return "numba" if x.is_cpu else "triton" if x.is_cuda and _HAS_TRITON else "reference"
+        return "numba" if x.is_cpu else "triton" if x.is_cuda and _runs_triton(x.get_device()) else "reference"
     kind = "cuda" if name == "triton" and not _INTERPRETS_TRITON else "cpu"
     if name != "reference" and x.device.type != kind:
         raise InputError(f"the back end {name!r} runs {kind.upper()} tensors, got one on {x.device}")

@@ -1,4 +1,4 @@
-"""What a convolution and a pooling are, for the layers, the references and the kernels alike."""
+"""What a convolution, a pooling and a rescale are, for the layers, the references and the kernels alike."""
 
 import functools
 import math
@@ -109,3 +109,36 @@ class Filters(NamedTuple):
     weight: Any
     bias: Any
     slopes: Any = None  # The activation's, if it has one for each channel.
+
+
+class Rescale(NamedTuple):
+    """`(v - origin) / spread * gain + bias` on each plane of `(N, C, ...)`, where `v` is `x` or its logarithm.
+
+    The spread is 1 (`"none"`); `sqrt(variance + variance_eps) + eps`, or 1 if that is 0 (`"stdev"`); or the distance
+    between the extremes, with the lower as the origin (`"range"`).
+    """
+
+    log: bool = False
+    center: bool = False  # Whether the origin is the mean.
+    spread: str = "none"
+    eps: float = 0.0
+    groups: int = 0  # Of a sample's channels, which pool their statistics. With 0, each plane has its own.
+    origin: tuple[float, ...] = (0.0,)  # These three hold one number, or one for each channel.
+    gain: tuple[float, ...] = (1.0,)
+    bias: tuple[float, ...] = (0.0,)
+    gaps: bool = False  # Whether NaN marks a value that is missing, and so has no part in statistics or gradients.
+    ignored: tuple[int, ...] = ()  # Channels that pass through.
+    variance_eps: float = 0.0
+
+    @property
+    def measures(self) -> bool:
+        return self.center or self.spread != "none"
+
+
+class Affine(NamedTuple):
+    """In a plan, the buffers of a norm's weight and bias, which stand for a rescale's gain and bias."""
+
+    weight: Any
+    bias: Any
+    dweight: Any = None  # Their gradients, in a backward.
+    dbias: Any = None

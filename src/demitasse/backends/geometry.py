@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from demitasse.backends.descriptions import Rescale
 from demitasse.backends.spec import Spec
 
 INT32_SIZE = 1 << 29  # Smaller tensors take 32-bit offsets, with room for those of masked neighbours.
@@ -40,20 +41,22 @@ class Planes(NamedTuple):
         return self.positions * self.stride
 
 
-def planes(x: Spec, across: bool = False) -> Planes:
-    """With `across`, a sample is one plane."""
-    if across:
-        return Planes(x.shape[0], x.size // x.shape[0], 1)
+def planes(x: Spec) -> Planes:
     return Planes(x.size // (x.positions * x.position_stride), x.positions, x.position_stride)
 
 
-def rescaled_planes(x: Spec, measures: bool, across: bool, by_channel: bool) -> Planes:
-    """Without statistics, planes that are rescaled alike can be taken as one."""
-    if not measures and not by_channel:
-        return Planes(1, x.size, 1)
-    if not measures and x.channel_stride == 1:
-        return Planes(1, x.size // x.channels, x.channels)
-    return planes(x, across)
+def rescaled_planes(x: Spec, how: Rescale, by_channel: bool) -> tuple[Planes, int]:
+    """The planes, and how many neighbours pool their statistics. Planes that are rescaled alike are taken as one."""
+    if not how.measures and not by_channel:
+        return Planes(1, x.size, 1), 1
+    if not how.measures and x.channel_stride == 1:
+        return Planes(1, x.size // x.channels, x.channels), 1
+    pool = x.channels // how.groups if how.groups else 1
+    if not by_channel and (how.groups == 1 or not x.channels_last):
+        return Planes(x.size // (pool * x.positions), pool * x.positions, 1), 1
+    if x.positions == 1:
+        return Planes(x.shape[0], 1, x.channels), pool
+    return planes(x), pool
 
 
 def channel_table(x: Spec, ignored: tuple[int, ...], *rows: tuple[float, ...]) -> list[list[float]]:

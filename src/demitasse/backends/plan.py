@@ -96,18 +96,22 @@ class Plan:
             numbers[y.number] = None
         return list(numbers)
 
-    def _maker(self, source: Any) -> tuple[Callable[[Tensor], Tensor], int]:
+    def _maker(self, source: Any, models: dict[Spec, int]) -> tuple[Callable[[Tensor], Tensor], int]:
+        """A function that makes a buffer, and the earlier one that it takes. A tensor like an input is made soonest."""
         if isinstance(source, Spec):
+            if source in models:
+                return pool.like_allocator(source, self.device), models[source]
             return pool.allocator(source, self.device), 0
         return source if isinstance(source, Derived) else (lambda _: source, 0)
 
-    def runner(self, results: Sequence[Buffer], first_is_dense: bool = False) -> Callable[[Sequence[Any]], Any]:
-        """A function from the inputs to the results: a tensor if there is one, and else a tuple."""
+    def runner(self, results: Sequence[Buffer], dense: Sequence[Buffer | None]) -> Callable[[Sequence[Any]], Any]:
+        """A function from the inputs to the results: a tensor if there is one, and else a tuple.
+
+        `dense` are the inputs, or copies of those that have gaps.
+        """
         wanted = self._result_numbers(results)
-        makers = []
-        for source in self.sources[self.input_count :]:
-            is_like_first = first_is_dense and isinstance(source, Spec) and source == self.sources[0]
-            makers.append((pool.like_allocator(source, self.device), 0) if is_like_first else self._maker(source))  # type: ignore[arg-type]
+        models = {x.spec: x.number for x in reversed(dense) if x and x.number < self.input_count}
+        makers = [self._maker(source, models) for source in self.sources[self.input_count :]]
         # A bound method is called sooner than an object.
         launches = [(launch.__call__, _picker(numbers)) for launch, numbers in self.launches]  # type: ignore[operator]
         if len(makers) == len(launches) == 1 and wanted == [self.input_count] and makers[0][1] == 0:

@@ -66,6 +66,9 @@ def aligned_copy(x: Tensor) -> Tensor:
 
 
 def _take(size: int) -> NDArray[np.uint8]:
+    for key, block in reversed(_idle.copy().items()):  # As below, but sooner, for the usual case.
+        if block.size == size and _idle.pop(key, None) is not None:
+            return block
     spare = (_loops[-1:] or [_SPARE])[0]
     # The closest fit; among equals the newest, which is the likeliest to be in the cache.
     fitting = [(key, block) for key, block in reversed(_idle.copy().items()) if size <= block.size <= size * spare]
@@ -82,7 +85,7 @@ def _give_back(loan: weakref.ref[NDArray[np.generic]]) -> None:
     _, block = _lent.pop(id(loan))
     if _loops or block.size <= CAPACITY:
         _idle[id(block)] = block
-    if _loops:
+    if _loops or len(_idle) == 1:
         return
     held = 0
     for key, block in reversed(_idle.copy().items()):
@@ -158,7 +161,7 @@ def allocator(spec: Spec, device: torch.device) -> Callable[[Tensor], Tensor]:
 
     def allocate(_: Tensor) -> Tensor:
         block = _take(size)
-        array = _lend(np.ndarray(shape, array_type, block, 0, byte_strides), block)
-        return torch.from_numpy(array).view(dtype) if dtype == torch.bfloat16 else torch.from_numpy(array)
+        y = torch.from_numpy(_lend(np.ndarray(shape, array_type, block, 0, byte_strides), block))
+        return y.view(dtype) if dtype is torch.bfloat16 else y
 
     return allocate

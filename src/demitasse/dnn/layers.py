@@ -13,7 +13,7 @@ from demitasse.net.graph import Kinds
 from demitasse.net.layers import detection, normalisation
 from demitasse.net.layers.base import Layer, type_key
 from demitasse.net.limits import Shape
-from demitasse.ops.layers.mvn import mvn
+from demitasse.ops.layers.mvn import normalize
 
 _registered: dict[str, list[type]] = {}
 
@@ -40,7 +40,7 @@ class _MVN(normalisation.MVN):
         return bottoms
 
     def forward(self, x: Tensor) -> Tensor:
-        return mvn(x, *self.arguments)
+        return normalize(x, *self.arguments)
 
 
 class _Custom(Layer):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch.utils.dlpack import from_dlpack
 
 from demitasse._support.errors import InputError
@@ -16,10 +17,8 @@ from demitasse._support.errors import InputError
 Data = TypeVar("Data", Tensor, NDArray[Any])
 
 _FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-_INTEGERS = (
-    *(torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
-    *(torch.uint8, torch.uint16, torch.uint32, torch.uint64),
-)
+_NARROW_INTEGERS = (torch.bool, torch.int8, torch.uint8, torch.int16, torch.uint16)
+_WIDE_INTEGERS = (torch.int32, torch.uint32, torch.int64, torch.uint64)  # More digits than float32 has.
 
 
 def _from_array(name: str, array: NDArray[Any]) -> Tensor:
@@ -35,25 +34,36 @@ def _from_array(name: str, array: NDArray[Any]) -> Tensor:
 
 
 def tensor(name: str, x: Tensor | NDArray[Any], least_axes: int) -> Tensor:
-    """`x` as a tensor of floats."""
+    """`x` as a tensor of floats, which keep the digits of integers."""
     if not isinstance(x, Tensor):
         if not isinstance(x, np.ndarray):
             raise TypeError(f"{name} must be a tensor or a NumPy array, got {type(x).__name__}")
-        x = torch.from_numpy(x) if torch.compiler.is_compiling() else _from_array(name, x)
+        x = torch.from_numpy(x) if is_compiling() else _from_array(name, x)
     if x.layout is not torch.strided or x.is_nested:
         raise TypeError(f"{name} must be a dense tensor, got a {'nested' if x.is_nested else x.layout} one")
     if x.ndim < least_axes:
         raise InputError(f"{name} must have {least_axes} or more axes, got shape {tuple(x.shape)}")
     if x.dtype in _FLOATS:
         return x
-    if x.dtype not in _INTEGERS:
+    if x.dtype in _WIDE_INTEGERS:
+        return in_float64(x)
+    if x.dtype not in _NARROW_INTEGERS:
         raise TypeError(f"{name} must hold 16-, 32- or 64-bit floats or integers, got {x.dtype}")
     return x.to(torch.float32)
 
 
+def in_float64(x: Tensor) -> Tensor:
+    return (x.cpu() if x.is_mps else x).double()  # Apple's GPUs have no float64.
+
+
 def like(given: Data, y: Tensor) -> Data:
-    """`y` as the kind of array that was given."""
-    return y if isinstance(given, Tensor) else y.numpy(force=True)
+    """`y` as the kind of array that was given; for integers, in float32."""
+    if isinstance(given, Tensor):
+        return y if y.dtype is not torch.float64 or given.is_floating_point() else y.float().to(given.device)
+    if y.dtype is torch.float64:
+        is_float = torch.from_numpy(given).is_floating_point() if is_compiling() else given.dtype.kind == "f"
+        y = y if is_float else y.float()
+    return y.numpy(force=True)
 
 
 def number(name: str, value: Any) -> float:

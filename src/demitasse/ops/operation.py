@@ -13,7 +13,7 @@ from torch import Tensor, get_num_threads, is_grad_enabled
 
 from demitasse import backends
 from demitasse._support.errors import InputError
-from demitasse._support.torch_private import direct_apply, has_storage, is_eager, is_plain, is_transformed
+from demitasse._support.torch_private import direct_apply, forms_of, has_storage, is_eager, is_transformed, strides_of
 from demitasse.backends import pool
 from demitasse.backends.plan import Buffer, Plan
 from demitasse.backends.pool import CPU
@@ -97,17 +97,8 @@ class Operation:
         backend = backends.choose(first)
         if backend not in self.backends:
             return self.by_reference(inputs, arguments)
-        if not is_eager():
+        if not is_eager() or (forms := forms_of(inputs)) is None:
             return self.when_traced(inputs, arguments, backend)
-        forms: tuple[Any, ...] = ()
-        for x in inputs:
-            if x is None:
-                forms += (None,)
-            elif is_plain(x):
-                device = None if x.is_cpu else x.device  # A device is slow to make and to hash.
-                forms += ((x.shape, x.stride(), x.dtype, device, x.requires_grad and is_grad_enabled()),)
-            else:
-                return self.when_traced(inputs, arguments, backend)
         call = prepare(self, arguments, backend, get_num_threads(), forms)
         if call is None:
             return self.by_reference(inputs, arguments)
@@ -183,19 +174,16 @@ class Call:
         outputs, notes = operation.plan_forward(plan, inputs, arguments, records)
         self.inputs = [x and x.spec for x in inputs]
         self.outputs, self._notes = [y.spec for y in outputs], [note.spec for note in notes]
-        self.no_gradients = (None,) * (1 + len(inputs))  # What autograd takes for the call itself and each input.
+        self.differentiated = [n for n in operation.differentiates if inputs[n] is not None]
+        self.differentiates_all = len(self.differentiated) == len(inputs)
         self.has_one_result = len(outputs) + len(notes) == 1
-        self.forward = plan.runner([*outputs, *notes], first_is_dense=inputs[0].number == 0)
+        self.forward = plan.runner([*outputs, *notes], inputs)
 
     @functools.cached_property
     def saved(self) -> dict[int, Spec]:
         """What its backward reads, by its place among the inputs and then the forward's notes."""
         inputs = {n: self.inputs[n] for n in range(len(self.inputs))[self.operation.saves]}
         return inputs | dict(enumerate(self._notes, len(self.inputs)))
-
-    @functools.cached_property
-    def differentiated(self) -> list[int]:
-        return [n for n in self.operation.differentiates if self.inputs[n] is not None]
 
     def backward(self, tensors: Sequence[Any]) -> Any:
         """From the saved tensors and the results' gradients: the gradient, or a tuple, of what is `differentiated`."""
@@ -208,8 +196,7 @@ def prepare(
 ) -> Call | None:
     """None, if the kernels do not take such inputs.
 
-    Each form is an input's shape, strides, type, device (None for the CPU) and whether it needs a gradient; or None,
-    for one that is left out.
+    The forms are those of `forms_of`.
     """
     device, records = forms[0][3], False
     tensors: list[Tensor | None] = [None] * len(forms)
@@ -227,19 +214,6 @@ def prepare(
     return Call(operation, arguments, Plan(backend, device or CPU, specs), tensors, records)
 
 
-def _strides(tensors: Sequence[Tensor | None]) -> Strides | None:
-    """None, if a kernel cannot read one of them."""
-    found: Strides = ()
-    for x in tensors:
-        if x is None:
-            found += (None,)
-        elif is_plain(x) and has_storage(x):
-            found += (x.stride(),)
-        else:
-            return None
-    return found
-
-
 @functools.lru_cache(_CACHED_PLANS)
 def _prepare_backward(call: Call, strides: Strides) -> Callable[[Sequence[Any]], Any]:
     """By the strides of all that it reads, as a hook on saved tensors can give them back in other layouts."""
@@ -250,7 +224,7 @@ def _prepare_backward(call: Call, strides: Strides) -> Callable[[Sequence[Any]],
     )
     dxs, count = [plan.new(call.inputs[n]) for n in call.differentiated], len(call.saved)
     call.operation.plan_backward(plan, inputs[:count], inputs[count:], dxs, call.arguments)
-    return plan.runner(dxs, first_is_dense=inputs[0] is not None and inputs[0].number == 0)
+    return plan.runner(dxs, inputs)
 
 
 class _Recorded(torch.autograd.Function):
@@ -271,21 +245,19 @@ class _Recorded(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *dys: Tensor | None) -> tuple[Tensor | None, ...]:
         call, saved = ctx.call, ctx.saved_tensors
-        gradients = [*call.no_gradients]
         if dys[0] is None and all(dy is None for dy in dys):
-            return call.no_gradients
-        if not is_grad_enabled() and is_eager() and (strides := _strides(tensors := saved + dys)):
-            dxs = _prepare_backward(call, strides)(tensors)
+            return (None,) * (1 + len(call.inputs))
+        if not is_grad_enabled() and is_eager() and (strides := strides_of(saved, dys)):
+            dxs = _prepare_backward(call, strides)(saved + dys)
         elif any(dy is not None and needs_reference(dy) for dy in dys):
-            dxs = call.operation.gradients_by_reference(call, saved, dys)
+            dxs = tuple(call.operation.gradients_by_reference(call, saved, dys))
         else:
-            dxs = call.operation.gradients_when_traced(call, saved, dys)
-        if isinstance(dxs, Tensor):
-            gradients[1 + call.differentiated[0]] = dxs
-        else:
-            for n, dx in zip(call.differentiated, dxs, strict=True):
-                gradients[1 + n] = dx
-        return tuple(gradients)
+            dxs = tuple(call.operation.gradients_when_traced(call, saved, dys))
+        if type(dxs) is not tuple:
+            dxs = (dxs,)
+        if call.differentiates_all:
+            return None, *dxs  # The first is for the call.
+        return None, *map(dict(zip(call.differentiated, dxs, strict=True)).get, range(len(call.inputs)))
 
 
 _record = direct_apply(_Recorded)

@@ -70,19 +70,28 @@ class PublicOperation(Operation):
     def plan_forward(
         self, plan: Plan, inputs: Inputs, arguments: Arguments, records: bool
     ) -> tuple[Sequence[Buffer], Sequence[Buffer]]:
-        if 0 not in inputs[0].shape:
-            return super().plan_forward(plan, inputs, arguments, records)
-        plan.add(Tensor.zero_, y := plan.new(self.outputs(*inputs, *arguments)[0]))
+        y = plan.new(self.outputs(*inputs, *arguments)[0])
+        if 0 in inputs[0].shape:
+            plan.add(Tensor.zero_, y)
+        else:
+            self.add_forward(plan, inputs, y, arguments)
         return [y], ()
 
     def plan_backward(
         self, plan: Plan, saved: Inputs, dys: Inputs, dxs: Sequence[Buffer], arguments: Arguments
     ) -> None:
-        if 0 not in saved[0].shape:
-            super().plan_backward(plan, saved, dys, dxs, arguments)
-        else:
+        if 0 in saved[0].shape:
             for dx in dxs:
                 plan.add(Tensor.zero_, dx)
+        else:
+            self.add_backward(plan, saved, dys[0], dxs, arguments)
+
+    def add_forward(self, plan: Plan, inputs: Inputs, y: Buffer, arguments: Arguments) -> None:
+        """Add the launches, for an input that is not empty."""
+        self.kernels(plan).forward(plan, *inputs, y, *arguments)
+
+    def add_backward(self, plan: Plan, inputs: Inputs, dy: Buffer, dxs: Sequence[Buffer], arguments: Arguments) -> None:
+        self.kernels(plan).backward(plan, *inputs, dy, *dxs, *arguments)
 
     def _result_spec(self, inputs: Inputs, arguments: Arguments) -> Spec:
         return self.outputs(*[self.spec(x, arguments) for x in inputs], *arguments)[0]
@@ -114,7 +123,8 @@ class PublicOperation(Operation):
         arguments = tuple([tuple(value) if isinstance(value, list) else value for value in others[:-1]])
         forms = tuple([(x.shape, x.stride(), x.dtype, None if x.is_cpu else x.device, False) for x in inputs])
         if (call := prepare(self, arguments, others[-1], torch.get_num_threads(), forms)) is None:
-            raise InputError(f"the tensors of {self.name} must be on one device")
+            given = ", ".join(f"{tuple(x.shape)} on {x.device}" for x in inputs)
+            raise InputError(f"the tensors of {self.name} must fit together, on one device: got {given}")
         return call
 
     def _forward(self, *given: Any) -> Tensor:

@@ -33,8 +33,8 @@ typedef VECTOR(INDEX) indices;
 #define WHERE(condition, a, b) select((vec)(b), (vec)(a), MASK(condition))
 #define VLOAD VECTOR(vload)
 #define VSTORE VECTOR(vstore)
-#if LANES == 8
-#define RAMP (indices)(0, 1, 2, 3, 4, 5, 6, 7)
+#if LANES == 16
+#define RAMP (indices)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
 #else
 #define RAMP (indices)(0, 1, 2, 3)
 #endif
@@ -67,11 +67,13 @@ INLINE VECTOR(ushort) bfloat16_encode(vec v) {
 }
 #endif
 
-// load_x(p, i, end) is the vector at i, with 0 outside [0, end); store_x(p, i, v, end) writes the lanes below end.
+// whole_x(p) is the vector at p, and load_x(p, i, end) that at i, with 0 outside [0, end).
+// store_x(p, i, v, end) writes the lanes below end.
 #define ACCESSORS(name, storage)                                                                  \
     typedef JOIN(storage, _type) name##_t;                                                        \
+    INLINE vec whole_##name(global const name##_t *p) { return JOIN(storage, _decode)(VLOAD(0, p)); } \
     INLINE vec load_##name(global const name##_t *p, index i, index end) {                        \
-        if (i >= 0 && i + LANES <= end) return JOIN(storage, _decode)(VLOAD(0, p + i));           \
+        if (i >= 0 && i + LANES <= end) return whole_##name(p + i);                               \
         name##_t some[LANES];                                                                     \
         for (int n = 0; n < LANES; n++) some[n] = i + n >= 0 && i + n < end ? p[i + n] : 0;       \
         return JOIN(storage, _decode)(VLOAD(0, some));                                            \
@@ -115,19 +117,22 @@ INLINE vec power(vec t, real p) {
     return pow(t, (vec)p);
 }
 
-// A sum that keeps what rounding drops, as float64 is optional on a device.
-typedef struct { vec sum, lost; } Total;
+// Sums that keep what rounding drops, as float64 is optional on a device: of vectors, and of numbers.
+#define COMPENSATED(name, add, type)                                                              \
+    typedef struct { type sum, lost; } name;                                                      \
+    INLINE void add(name *total, type v) {                                                        \
+        type term = v + total->lost, sum = total->sum + term;                                     \
+        total->lost = fabs(sum) < INFINITY ? term - (sum - total->sum) : (type)0;                 \
+        total->sum = sum;                                                                         \
+    }
+
+COMPENSATED(Total, add, vec)
+COMPENSATED(Sum, add_one, real)
 #define NO_TOTAL {0, 0}
 
-INLINE void add(Total *total, vec v) {
-    vec term = v + total->lost, sum = total->sum + term;
-    total->lost = WHERE(fabs(sum) < INFINITY, term - (sum - total->sum), 0);
-    total->sum = sum;
-}
-
 #define SUM(a, b) ((a) + (b))
-#if LANES == 8
-#define FOLD(combine, v) FOLD_FOUR(combine, combine((v).lo, (v).hi))
+#if LANES == 16
+#define FOLD(combine, v) FOLD_FOUR(combine, combine(combine((v).lo.lo, (v).hi.lo), combine((v).lo.hi, (v).hi.hi)))
 #else
 #define FOLD FOLD_FOUR
 #endif

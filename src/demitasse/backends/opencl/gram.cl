@@ -6,23 +6,22 @@
 #define TALL (DOWN * ROWS)
 #define BROAD (ACROSS * LANES)
 
-// Fills tile[k][j] with the matrix's element (first + j, start + k), or with 0 outside the matrix. Vectors run along
-// j if `transposed`, and along k if not, as the memory does.
+// Copies `tall` rows of `broad` values from (top, left) of a matrix, with 0 past `bottom` and `right`.
 #define FILL(name)                                                                                \
     INLINE void fill_##name(                                                                      \
-        local real *tile, int breadth, global const name##_t *p, index first, index rows, index start, index stop, \
-        index pitch, int transposed                                                               \
+        local real *tile, int tall, int broad, int transposes, global const name##_t *p, index pitch, \
+        index top, index bottom, index left, index right                                          \
     ) {                                                                                           \
         int mine = get_local_id(1) * ACROSS + get_local_id(0);                                    \
-        for (int n = mine * LANES; n < DEPTH * breadth; n += DOWN * ACROSS * LANES) {             \
-            if (transposed) {                                                                     \
-                index k = start + n / breadth;                                                    \
-                VSTORE(k < stop ? load_##name(p + k * pitch, first + n % breadth, rows) : 0, 0, tile + n); \
+        for (int n = mine * LANES; n < tall * broad; n += DOWN * ACROSS * LANES) {                \
+            int i = n / broad, j = n % broad;                                                     \
+            real lane[LANES];                                                                     \
+            vec v = top + i < bottom ? load_##name(p + (top + i) * pitch, left + j, right) : 0;   \
+            if (transposes) {                                                                     \
+                VSTORE(v, 0, lane);                                                               \
+                _Pragma("unroll") for (int l = 0; l < LANES; l++) tile[(j + l) * tall + i] = lane[l]; \
             } else {                                                                              \
-                index j = first + n / DEPTH;                                                      \
-                real lane[LANES];                                                                 \
-                VSTORE(j < rows ? load_##name(p + j * pitch, start + n % DEPTH, stop) : 0, 0, lane); \
-                _Pragma("unroll") for (int l = 0; l < LANES; l++) tile[(n % DEPTH + l) * breadth + n / DEPTH] = lane[l]; \
+                VSTORE(v, 0, tile + n);                                                           \
             }                                                                                     \
         }                                                                                         \
     }
@@ -30,15 +29,16 @@
 FILL(x)
 FILL(real)
 
-// Adds one pair of tiles to a work-item's sums, as a block, which keeps long sums accurate.
-INLINE void multiply(local const real *a, local const real *b, int depth, vec *sums) {
+// Adds the product of two tiles to a work-item's sums, as a block, which keeps long sums accurate. `b` has a row for
+// each term, and `a` a row or a column.
+INLINE void multiply(local const real *a, int has_rows, local const real *b, int depth, vec *sums) {
     vec block[ROWS] = {0};
-    a += get_local_id(1) * ROWS;
+    a += get_local_id(1) * ROWS * (has_rows ? 1 : DEPTH);
     b += get_local_id(0) * LANES;
     for (int k = 0; k < depth; k++) {
         vec v = VLOAD(0, b + k * BROAD);
 #pragma unroll
-        for (int r = 0; r < ROWS; r++) block[r] = mad((vec)a[k * TALL + r], v, block[r]);
+        for (int r = 0; r < ROWS; r++) block[r] = mad((vec)a[has_rows ? k * TALL + r : r * DEPTH + k], v, block[r]);
     }
 #pragma unroll
     for (int r = 0; r < ROWS; r++) sums[r] += block[r];
@@ -49,17 +49,25 @@ kernel void products(global const x_t *x, global real *sums, index n, index k, i
     local real a[DEPTH * TALL], b[DEPTH * BROAD];
     index top = get_group_id(1) * TALL, left = get_group_id(0) * BROAD, job = get_global_id(2);
     index first = job % parts * part, stop = top < left + BROAD ? min(first + part, k) : first;
+    index i = get_global_id(1) * ROWS, j = get_global_id(0) * LANES;
+    int is_diagonal = TALL == BROAD && top == left, is_needed = i < j + LANES && i < n && j < n;
     x += job / parts * n * k;
     vec own[ROWS] = {0};
     for (index start = first; start < stop; start += DEPTH) {
-        fill_x(a, TALL, x, top, n, start, stop, CHANNELS_LAST ? n : k, CHANNELS_LAST);
-        fill_x(b, BROAD, x, left, n, start, stop, CHANNELS_LAST ? n : k, CHANNELS_LAST);
+#if CHANNELS_LAST
+        fill_x(b, DEPTH, BROAD, 0, x, n, start, stop, left, n);
+        if (!is_diagonal) fill_x(a, DEPTH, TALL, 0, x, n, start, stop, top, n);
+#else
+        fill_x(b, BROAD, DEPTH, 1, x, k, left, n, start, stop);
+        if (!is_diagonal) fill_x(a, TALL, DEPTH, 0, x, k, top, n, start, stop);
+#endif
         barrier(CLK_LOCAL_MEM_FENCE);
-        multiply(a, b, min(stop - start, (index)DEPTH), own);
+        int depth = is_needed ? min(stop - start, (index)DEPTH) : 0;
+        if (is_diagonal) multiply(b, 1, b, depth, own);
+        else multiply(a, CHANNELS_LAST, b, depth, own);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
-    for (index r = 0, i = get_global_id(1) * ROWS; r < ROWS && i + r < n; r++)
-        store_real(sums + (job * n + i + r) * n, get_global_id(0) * LANES, own[r], n);
+    for (index r = 0; r < ROWS && i + r < n; r++) store_real(sums + (job * n + i + r) * n, j, own[r], n);
 }
 
 // Adds up the parts, above the diagonal, and writes each sum to both its places.
@@ -89,14 +97,14 @@ kernel void gradient(global const x_t *x, global const real *s, global x_t *dx, 
     vec own[ROWS] = {0};
     for (index start = 0; start < n; start += DEPTH) {
 #if CHANNELS_LAST
-        fill_x(a, TALL, x, top, k, start, n, n, 0);
-        fill_real(b, BROAD, s, left, n, start, n, n, 1);
+        fill_x(a, TALL, DEPTH, 0, x, n, top, k, start, n);
+        fill_real(b, DEPTH, BROAD, 0, s, n, start, n, left, n);
 #else
-        fill_real(a, TALL, s, top, n, start, n, n, 1);
-        fill_x(b, BROAD, x, left, k, start, n, k, 1);
+        fill_real(a, TALL, DEPTH, 0, s, n, top, n, start, n);
+        fill_x(b, DEPTH, BROAD, 0, x, k, start, n, left, k);
 #endif
         barrier(CLK_LOCAL_MEM_FENCE);
-        multiply(a, b, min(n - start, (index)DEPTH), own);
+        multiply(a, 0, b, min(n - start, (index)DEPTH), own);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     for (index r = 0, i = get_global_id(1) * ROWS; r < ROWS && i + r < rows; r++)

@@ -15,15 +15,16 @@ class _Product:
 
     def __init__(self, x: Spec, y: Spec, shape: Matrices, rows: int, columns: int, terms: int) -> None:
         device = host.device()
-        lanes, _, each = device.tuning
-        across, down = (
-            min(power_of_two(ceil_div(size, n)), _TILE // n) for size, n in ((columns, lanes), (rows, each))
-        )
-        down = min(down, device.handle.max_work_group_size // across)
-        # Both tiles take 16 KB of local memory at most, so that several groups fit on a GPU's core.
-        depth = max(min(power_of_two(terms), 128 // y.dtype.itemsize), lanes)
-        constants = {"ACROSS": across, "DOWN": down, "ROWS": each, "DEPTH": depth, "CHANNELS_LAST": shape.channels_last}
-        self.library = Library("gram", x, y, **constants)
+        lanes, each, most = device.tuning.lanes, device.tuning.rows, device.handle.max_work_group_size
+        depth = max(min(power_of_two(terms), device.tuning.tile_bytes // (_TILE * y.dtype.itemsize)), lanes)
+        constants = {"ROWS": each, "DEPTH": depth, "CHANNELS_LAST": shape.channels_last}
+        tall, broad = (min(power_of_two(max(size, lanes)), _TILE) for size in (rows, columns))
+        while True:  # A kernel's own limit is known only once it is built.
+            across = min(broad // lanes, most)
+            down = min(tall // each, most // across)
+            self.library = Library("gram", x, y, ACROSS=across, DOWN=down, **constants)
+            if across * down <= (most := self.library.largest_group):
+                break
         self._items, self._group = (ceil_div(columns, lanes), ceil_div(rows, each)), (across, down, 1)
 
     def call(self, kernel: str, count: int, *arguments: object) -> KernelCall:

@@ -26,9 +26,11 @@ class Tuning(NamedTuple):
     lanes: int  # Values in a work-item's vector.
     group: int  # Work-items in a group.
     rows: int  # Of a product, for each work-item.
+    tile_bytes: int  # Of each of a product's operands. Several groups must fit in a GPU core's local memory.
+    shares_pieces: bool  # Whether a group's work-items add up a plane together, as a CPU's would only take turns.
 
 
-CPU, GPU = Tuning(8, 8, 8), Tuning(4, 256, 4)
+CPU, GPU = Tuning(16, 8, 4, 16384, False), Tuning(4, 256, 4, 8192, True)
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,10 @@ def _build(context: Any, source: str, options: tuple[str, ...]) -> dict[str, Any
     return {kernel.function_name: kernel for kernel in cl.Program(context, text).build(list(options)).all_kernels()}
 
 
+def _group_limit(kernel: Any) -> int:
+    return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, kernel.context.devices[0])
+
+
 class Temporary(NamedTuple):
     """Stands for values of the working type that the kernel calls of one launch share."""
 
@@ -93,7 +99,7 @@ class Temporary(NamedTuple):
 
 
 class Given(NamedTuple):
-    """Stands for a tensor of the launch. The last one is the result."""
+    """Stands for a tensor of the launch. The results come last."""
 
     number: int
 
@@ -102,7 +108,7 @@ class KernelCall(NamedTuple):
     kernel: Any
     items: tuple[int, ...]
     group: tuple[int, ...]
-    arguments: list[Any]
+    arguments: Sequence[Any]
 
 
 class Library:
@@ -114,21 +120,16 @@ class Library:
             raise TypeError(f"the OpenCL device {chosen.name} has no float64: use float32, or another back end")
         self._work, wide = working_type(x.dtype), max(x.size, y.size) >= INT32_SIZE
         self._real, self._index = np.float64 if x.dtype == torch.float64 else np.float32, np.int64 if wide else np.int32
-        self.tuning = chosen.tuning
-        names = {
-            "X": str(x.dtype)[6:],
-            "Y": str(y.dtype)[6:],
-            "DOUBLE": int(x.dtype == torch.float64),
-            "WIDE": int(wide),
-        }
-        names |= {"LANES": self.tuning.lanes, "GROUP": self.tuning.group} | {
-            name: int(n) for name, n in constants.items()
-        }
+        names = {"X": str(x.dtype)[6:], "Y": str(y.dtype)[6:], "DOUBLE": int(x.dtype == torch.float64)}
+        names |= {name: int(n) for name, n in (constants | {"WIDE": wide, "LANES": chosen.tuning.lanes}).items()}
         options = ["-w", *(f"-D{name}={value}" for name, value in names.items())]
         if chosen.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         with _lock:
-            self._kernels = _build(chosen.queue.context, source, tuple(options))
+            self._kernels = _build(chosen.queue.context, source, (*options, f"-DGROUP={chosen.tuning.group}"))
+        # A kernel that needs many registers takes fewer work-items than the device does.
+        self.largest_group = 1 << min(map(_group_limit, self._kernels.values())).bit_length() - 1
+        self.tuning = chosen.tuning._replace(group=min(chosen.tuning.group, self.largest_group))
 
     def _bind(self, value: Any) -> Any:
         return (
@@ -150,9 +151,12 @@ class Library:
     def call(self, name: str, items: Sequence[int], *arguments: Any, group: Sequence[int] | None = None) -> KernelCall:
         """`items` is rounded up to whole groups. Numbers become `index` and `real`."""
         group = tuple(group or self.group_for(items[0])[: len(items)])
-        return KernelCall(
-            self._kernels[name], tuple(map(round_up, items, group)), group, list(map(self._bind, arguments))
-        )
+        # A kernel object of its own keeps the numbers, which take longer to set than a small kernel takes to run.
+        kernel = cl.Kernel(self._kernels[name].program, name)
+        for n, value in enumerate(arguments):
+            if not isinstance(value, tuple):
+                kernel.set_arg(n, self._bind(value))
+        return KernelCall(kernel, tuple(map(round_up, items, group)), group, arguments)
 
     def _wrap(self, tensor: Tensor, flags: int) -> Any:
         """The driver reads the tensor's own memory if the device shares it, and keeps a copy if not."""
@@ -169,24 +173,30 @@ class Library:
         allocate = pool.allocator(Spec((size,), self._work, False), pool.CPU)
         return lambda x: self._wrap(allocate(x), cl.mem_flags.READ_WRITE)
 
-    def in_turn(self, *calls: KernelCall) -> Launch:
-        """A launch that makes the calls on its tensors, and returns when the last of those holds the result."""
+    def in_turn(self, *calls: KernelCall, results: int = 1) -> Launch:
+        """A launch that makes the calls on its tensors, and returns when the last of those hold the `results`."""
         wanted = {value for call in calls for value in call.arguments if isinstance(value, Temporary)}
         temporaries = {temporary: self._temporary(temporary.size) for temporary in wanted}
 
         def run(*tensors: Tensor) -> None:
             queue = device().queue
             buffers: dict[Any, Any] = {name: make(tensors[0]) for name, make in temporaries.items()}
-            buffers |= {Given(n): self._wrap(tensor, cl.mem_flags.READ_ONLY) for n, tensor in enumerate(tensors[:-1])}
-            result = buffers[Given(len(tensors) - 1)] = self._wrap(tensors[-1], cl.mem_flags.WRITE_ONLY)
+            inputs = len(tensors) - results
+            for n, tensor in enumerate(tensors):
+                buffers[Given(n)] = self._wrap(
+                    tensor, cl.mem_flags.READ_ONLY if n < inputs else cl.mem_flags.READ_WRITE
+                )
             try:
                 with _lock:
                     for kernel, items, group, arguments in calls:
-                        kernel.set_args(*(buffers[value] if isinstance(value, tuple) else value for value in arguments))
+                        for n, value in enumerate(arguments):
+                            if isinstance(value, tuple):
+                                kernel.set_arg(n, buffers[value])
                         cl.enqueue_nd_range_kernel(queue, kernel, items, group)
                 # Mapping is what makes a device with its own memory write back.
-                mapped, _ = cl.enqueue_map_buffer(queue, result, cl.map_flags.READ, 0, (result.size,), np.uint8)
-                mapped.base.release(queue)
+                for result in (buffers[Given(n)] for n in range(inputs, len(tensors))):
+                    mapped, _ = cl.enqueue_map_buffer(queue, result, cl.map_flags.READ, 0, (result.size,), np.uint8)
+                    mapped.base.release(queue)
             finally:
                 queue.finish()  # The kernels use the tensors' memory until then.
 

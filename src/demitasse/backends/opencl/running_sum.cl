@@ -6,8 +6,8 @@
 
 #define RUNS index slabs, index length, index stride, index columns, index runs, index run_length
 
-#if LANES == 8
-#define LAST s7
+#if LANES == 16
+#define LAST sf
 #else
 #define LAST s3
 #endif
@@ -20,6 +20,12 @@ INLINE vec running_lanes(vec v) {
     return VLOAD(0, lane);
 }
 
+// With GAPS, the places where the forward's input is NaN are skipped. In REVERSE that input is `marks`, and else x.
+INLINE mask present(vec v, global const y_t *marks, index i, index end) {
+    vec mark = REVERSE ? load_y(marks, i, end) : v;
+    return GAPS ? MASK(mark == mark) : (mask)-1;
+}
+
 // The work-item's slab; its run's first index there, and the step to the next; and where its total is kept.
 #define LOCATE                                                                                    \
     index column = get_global_id(0) % columns, run = get_global_id(0) / columns, slab = get_global_id(1); \
@@ -28,10 +34,13 @@ INLINE vec running_lanes(vec v) {
     index count = min(run_length, (length - start + step - 1) / step);                            \
     index own = (slab * columns + column) * runs + (REVERSE ? runs - 1 - run : run);
 
-kernel void total(global const x_t *x, global real *totals, RUNS) {
+kernel void total(global const x_t *x, global const y_t *marks, global real *totals, RUNS) {
     LOCATE
     vec sum = 0;
-    for (index n = 0; n < count; n++) sum += load_x(x + slab * length, start + n * step, length);
+    for (index n = 0; n < count; n++) {
+        vec v = load_x(x + slab * length, start + n * step, length);
+        sum += WHERE(present(v, marks + slab * length, start + n * step, length), v, 0);
+    }
     VSTORE(stride == 1 ? (vec)FOLD(SUM, sum) : sum, own, totals);
 }
 
@@ -52,14 +61,20 @@ kernel void accumulate(global real *totals, index lines, index runs) {
     }
 }
 
-kernel void scan(global const x_t *x, global y_t *y, global const real *totals, global const real *ignored, index channels, RUNS) {
+kernel void scan(
+    global const x_t *x, global const y_t *marks, global y_t *y, global const real *totals, global const real *ignored,
+    index channels, RUNS
+) {
     LOCATE
     vec before = runs > 1 ? VLOAD(own, totals) : 0, carry = 0;
     mask passes = MASK(by_channel(ignored, channels, slab, column * LANES, stride) == 1);
     for (index n = 0; n < count; n++) {
         index i = start + (REVERSE ? count - 1 - n : n) * step;
-        vec v = load_x(x + slab * length, i, length), sum = carry + (stride == 1 ? running_lanes(v) : v);
+        vec v = load_x(x + slab * length, i, length);
+        mask counts = present(v, marks + slab * length, i, length);
+        vec term = WHERE(counts, v, 0), sum = carry + (stride == 1 ? running_lanes(term) : term);
         carry = stride > 1 ? sum : (vec)(REVERSE ? sum.s0 : sum.LAST);
-        store_y(y + slab * length, i, WHERE(passes, v, sum + before), stride == 1 ? length : i - column * LANES + stride);
+        vec result = WHERE(passes, v, WHERE(counts, sum + before, REVERSE ? 0 : v));
+        store_y(y + slab * length, i, result, stride == 1 ? length : i - column * LANES + stride);
     }
 }

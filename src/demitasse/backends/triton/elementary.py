@@ -34,6 +34,17 @@ def root(t: Block) -> Block:
 
 
 @triton.jit
+def _inverse_root(t: Block) -> Block:
+    return tl.rsqrt(t) if t.dtype == tl.float32 else 1 / tl.sqrt(t)
+
+
+@triton.jit
+def over(a: Block, t: Block, P: tl.constexpr) -> Block:
+    """a / t, without a division where `power` has found a root already."""
+    return a * _inverse_root(t) * _inverse_root(t) if P == -0.75 else a / t
+
+
+@triton.jit
 def power(t: Block, p: Block, P: tl.constexpr) -> Block:
     if P is None:
         y = tl.exp2(tl.log2(t) * number(p, t.dtype))
@@ -50,7 +61,7 @@ def power(t: Block, p: Block, P: tl.constexpr) -> Block:
     elif P == -0.5:
         y = 1 / root(t)
     else:
-        y = 1 / (tl.sqrt(t) * tl.sqrt(tl.sqrt(t)))
+        y = _inverse_root(t) * tl.sqrt(_inverse_root(t))
     return y
 
 

@@ -4,9 +4,30 @@ import torch
 import triton
 
 
+@triton.jit
+def _nothing(unused: int) -> None:
+    pass
+
+
+def fault(device: torch.device) -> str | None:
+    """Why no kernel can run on a CUDA device. Triton builds C code of its own, for which slim containers lack tools."""
+    try:
+        with torch.cuda.device(device):
+            _nothing[(1,)](0)
+    except Exception as error:  # From the C compiler, from Triton's own or from the driver.
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        return f"Triton cannot build kernels, for which it needs a C compiler and Python.h: {cause}"
+    return None
+
+
+def has_tensor_cores(device: torch.device) -> bool:
+    """Those of Ampere or later, which multiply bfloat16 and TF32."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+
+
 def describe() -> str:
     if triton.knobs.runtime.interpret:
         return f"CPU tensors, on the interpreter of Triton {triton.__version__}"
-    return f"CUDA tensors; Triton {triton.__version__}" + (
-        "" if torch.cuda.is_available() else ", but there is no CUDA device"
-    )
+    if not torch.cuda.is_available():
+        return f"CUDA tensors; Triton {triton.__version__}, but there is no CUDA device"
+    return fault(torch.device("cuda")) or f"CUDA tensors; Triton {triton.__version__}"

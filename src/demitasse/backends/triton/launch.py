@@ -1,5 +1,7 @@
 """Launching Triton kernels, and giving them constants."""
 
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import torch
@@ -11,34 +13,44 @@ from demitasse.backends.plan import Launch
 from demitasse.backends.spec import Spec
 
 
-def types_for(x: Spec) -> dict[str, Any]:
-    """The constants that every kernel takes: the working type, and the narrowest type that can index `x`."""
+def types_for(x: Spec, size: int = 0) -> dict[str, Any]:
+    """The constants that every kernel takes: the working type, and the narrowest type that can index `x` and `size`."""
     return {
         "WORK": tl.float64 if x.dtype == torch.float64 else tl.float32,
-        "INDEX": tl.int32 if x.size < INT32_SIZE else tl.int64,
+        "INDEX": tl.int32 if max(x.size, size) < INT32_SIZE else tl.int64,
     }
 
 
-def launcher(kernel: Any, programs: int, load: int, **arguments: Any) -> Launch:
-    """A function that runs `kernel` on its tensors and then `arguments`. Each thread gets 16 of `load`, which is the
-    values in a tile, or more if each of them needs many registers.
+def launcher(kernel: Any, programs: int, warps: int, **arguments: Any) -> Launch:
+    """A function that runs `kernel` on its tensors, whose types and device never change, and then `arguments`.
 
-    The grid has one axis, as the others end at 65,535.
+    The grid has one axis, as the others end at 65,535. Triton takes longer to look a compiled kernel up than most take
+    to run, so the one for tensors that start on 16 bytes is kept.
     """
-    warps = min(max(load // 512, 1), 16)
+    values = [arguments[name] for name in kernel.arg_names if name in arguments]
+    compiled: Any = None
+    device = -1
 
     def run(*tensors: Tensor) -> None:
+        nonlocal compiled, device
+        addresses = [x.data_ptr() for x in tensors]
+        is_aligned = not reduce(or_, addresses) % 16
+        if compiled and is_aligned and torch.cuda.current_device() == device:
+            compiled(*addresses, *values)
+            return
         with torch.cuda.device_of(tensors[0]):
-            kernel[(programs,)](*tensors, **arguments, num_warps=warps)
+            found = kernel[(programs,)](*tensors, **arguments, num_warps=warps)
+            if is_aligned and tensors[0].is_cuda:
+                compiled, device = found[programs, 1, 1], tensors[0].device.index
 
     return run
 
 
 class Table:
-    """Rows of constants on the device."""
+    """Rows of constants on the device. Any tensor stands for one that is not read."""
 
-    def __init__(self, rows: list[list[float]]) -> None:
-        self._rows = rows
+    def __init__(self, rows: list[list[float]], is_read: bool) -> None:
+        self._rows, self._is_read = rows, is_read
         self._kept: Tensor | None = None
 
     def _build(self, x: Tensor) -> Tensor:
@@ -52,6 +64,8 @@ class Table:
 
     def beside(self, x: Tensor) -> Tensor:
         """The table, ready in the order of the stream that `x` is computed on."""
+        if not self._is_read:
+            return x
         # Graphs are warmed up and captured on other streams, and must own all their memory.
         if x.is_cuda and torch.cuda.current_stream(x.device) != torch.cuda.default_stream(x.device):
             return self._build(x)

@@ -12,11 +12,14 @@ import triton.language as tl
 
 from demitasse.backends.plan import Buffer, Launch, Plan
 from demitasse.backends.spec import Spec, working_type
-from demitasse.backends.triton.elementary import Block, exponent, load, number, power
+from demitasse.backends.triton.elementary import Block, exponent, load, number, over, power
 from demitasse.backends.triton.grid import locate, neighbour, tiling
 from demitasse.backends.triton.launch import launcher
 
 _TILE = 2048
+WARPS = 8
+STACK = 8
+STACKED_TILE = 256
 _UNROLLED = tl.constexpr(9)  # The most values in a small window.
 
 
@@ -48,34 +51,65 @@ def _window_sum(
 
 
 @triton.jit
+def _t(
+    x: Block,
+    place: Block,
+    down: tl.constexpr,
+    along: tl.constexpr,
+    stride: Block,
+    a: Block,
+    k: Block,
+    WINDOW: tl.constexpr,
+) -> Block:
+    return k + a * _window_sum(
+        x, place, WINDOW[0] + down, WINDOW[2] + along, stride, WINDOW[1], WINDOW[3], True, a.dtype
+    )
+
+
+@triton.jit
+def _q(
+    x: Block, dy: Block, place: Block, down: tl.constexpr, along: tl.constexpr, stride: Block,
+    a: Block, k: Block, p: Block, P: tl.constexpr, WINDOW: tl.constexpr,
+) -> Block:  # fmt: skip
+    t = _t(x, place, down, along, stride, a, k, WINDOW)
+    product = (
+        _read(dy, place, down, along * stride, a.dtype)
+        * power(t, p, P)
+        * _read(x, place, down, along * stride, a.dtype)
+    )
+    return tl.where(neighbour(place, down, along * stride)[1], over(product, t, P), 0)
+
+
+@triton.jit
 def _lrn(
     x: Block, dy: Block, q: Block, out: Block, rows: Block, height: Block, width: Block, stride: Block,
     a: tl.float64, k: tl.float64, p: tl.float64, P: tl.constexpr,
     TOP: tl.constexpr, TALL: tl.constexpr, LEFT: tl.constexpr, WIDE: tl.constexpr, RESULT: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, WORK: tl.constexpr, INDEX: tl.constexpr,
+    STACK: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WORK: tl.constexpr, INDEX: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`RESULT` is "y", "q" or "dx"; p is -β."""
-    _, place = locate(rows, height, width, ROWS, COLUMNS, INDEX)
-    offset, inside = neighbour(place, 0, 0)
-    here = _read(x, place, 0, 0, WORK)
-    t = number(k, WORK) + number(a, WORK) * _window_sum(x, place, TOP, LEFT, stride, TALL, WIDE, True, WORK)
-    if RESULT == "y":
-        result = here * power(t, p, P)
-    elif RESULT == "q":
-        result = _read(dy, place, 0, 0, WORK) * power(t, p, P) * here / t
-    else:
-        if TALL * WIDE <= _UNROLLED:
-            total = tl.zeros_like(t)
-            for i in tl.static_range(1 - TOP - TALL, 1 - TOP):
-                for j in tl.static_range(1 - LEFT - WIDE, 1 - LEFT):
-                    squares = _window_sum(x, place, TOP + i, LEFT + j, stride, TALL, WIDE, True, WORK)
-                    u = number(k, WORK) + number(a, WORK) * squares
-                    term = _read(dy, place, i, j * stride, WORK) * power(u, p, P) * _read(x, place, i, j * stride, WORK)
-                    total += tl.where(neighbour(place, i, j * stride)[1], term / u, 0)
+    """`RESULT` is "y", "q" or "dx"; p is -β. All loads come before the stores, or the compiler could not share them."""
+    WINDOW: tl.constexpr = TOP, TALL, LEFT, WIDE
+    _, place = locate(rows, height, width, ROWS, COLUMNS, INDEX, STACK)
+    a, k, results = number(a, WORK), number(k, WORK), ()
+    for row in tl.static_range(STACK):
+        here, scale = _read(x, place, row, 0, WORK), power(_t(x, place, row, 0, stride, a, k, WINDOW), p, P)
+        if RESULT == "y":
+            result = here * scale
+        elif RESULT == "q":
+            result = _q(x, dy, place, row, 0, stride, a, k, p, P, WINDOW)
         else:
-            total = _window_sum(q, place, 1 - TOP - TALL, 1 - LEFT - WIDE, stride, TALL, WIDE, False, WORK)
-        result = _read(dy, place, 0, 0, WORK) * power(t, p, P) + 2 * number(a, WORK) * number(p, WORK) * here * total
-    tl.store(out + offset, result, inside)
+            if TALL * WIDE <= _UNROLLED:
+                total = tl.zeros_like(here)
+                for i in tl.static_range(1 - TOP - TALL, 1 - TOP):
+                    for j in tl.static_range(1 - LEFT - WIDE, 1 - LEFT):
+                        total += _q(x, dy, place, row + i, j, stride, a, k, p, P, WINDOW)
+            else:
+                total = _window_sum(q, place, row + 1 - TOP - TALL, 1 - LEFT - WIDE, stride, TALL, WIDE, False, WORK)
+            result = _read(dy, place, row, 0, WORK) * scale + 2 * a * number(p, WORK) * here * total
+        results += (result,)  # type: ignore[assignment]
+    for row in tl.static_range(STACK):
+        offset, inside = neighbour(place, row, 0)
+        tl.store(out + offset, results[row], inside)
 
 
 def _launcher(
@@ -90,10 +124,11 @@ def _launcher(
         height, length, stride = x.channels, 1, x.positions
     top, left = -min(before, height - 1), -min(before, length - 1)
     tall, wide = min(after, height - 1) + 1 - top, min(after, length - 1) + 1 - left
-    tile = _TILE // 2 if result == "dx" else _TILE
-    programs, arguments = tiling(x, height, length * stride, tile)
-    window = {"stride": stride, "TOP": top, "TALL": tall, "LEFT": left, "WIDE": wide, "RESULT": result}
-    return launcher(_lrn, programs, 2 * _TILE, a=a, k=k, **exponent(-beta), **window, **arguments), tall * wide
+    stack = min(STACK // (2 if wide > 1 else 1), height) if tall > 1 and tall * wide <= _UNROLLED.value else 1
+    tile = STACKED_TILE if stack > 1 else _TILE // 2 if result == "dx" else _TILE
+    programs, arguments = tiling(x, height, length * stride, tile, stack)
+    window = {"stride": stride, "TOP": top, "TALL": tall, "LEFT": left, "WIDE": wide, "RESULT": result, "STACK": stack}
+    return launcher(_lrn, programs, WARPS, a=a, k=k, **exponent(-beta), **window, **arguments), tall * wide
 
 
 def forward(plan: Plan, x: Buffer, y: Buffer, *arguments: Any) -> None:

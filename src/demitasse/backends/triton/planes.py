@@ -1,6 +1,6 @@
 """Tiles of positions and planes, for kernels that work along planes.
 
-Short planes share a tile, and long ones are cut into pieces, so that any shape fills the device.
+Short planes share a tile. Long ones are cut into pieces, and a program goes through its piece tile by tile.
 """
 
 from typing import Any, NamedTuple
@@ -14,38 +14,43 @@ from demitasse.backends.spec import Spec
 from demitasse.backends.triton.elementary import Block
 from demitasse.backends.triton.launch import launcher, types_for
 
-_TILE = 4096
+TILE = 4096
+LINE = 128  # Bytes in a line of the cache.
+PER_THREAD = 16
 
 
 class Tiling(NamedTuple):
-    planes: int
-    pieces: int  # Of each plane.
-    arguments: dict[str, Any]
+    x: Spec
+    planes: Planes
+    positions: int  # Of a tile, like its width in planes.
+    width: int
+    group: int  # How many of those planes are used.
+    steps: int = 1  # Tiles in a piece.
+    per_thread: int = 0  # Values of a tile.
+
+    @property
+    def groups(self) -> int:
+        return ceil_div(self.planes.number, self.group)
+
+    @property
+    def pieces(self) -> int:
+        """Of each plane."""
+        return ceil_div(self.planes.positions, self.positions * self.steps)
 
     def launcher(self, kernel: Any, **arguments: Any) -> Launch:
-        own = self.arguments
-        programs = ceil_div(self.planes, own["GROUP"]) * self.pieces
-        return launcher(kernel, programs, max(own["POSITIONS"] * own["PLANES"], 2048), **own, **arguments)
-
-    def piece_launcher(self, kernel: Any, **arguments: Any) -> Launch:
-        """For a kernel that goes through a table with a row for each plane and a column for each piece."""
-        columns = min(power_of_two(self.pieces), 1024)
-        rows = max(256 // columns, 1)
-        sizes = {"planes": self.planes, "pieces": self.pieces, "ROWS": rows, "COLUMNS": columns}
-        return launcher(kernel, ceil_div(self.planes, rows), 4 * rows * columns, **sizes, **arguments)
+        sizes = {"planes": self.planes.number, "positions": self.planes.positions, "stride": self.planes.stride}
+        tile = {"GROUP": self.group, "POSITIONS": self.positions, "PLANES": self.width}
+        warps = min(max(self.positions * self.width // (32 * (self.per_thread or PER_THREAD)), 1), 32)
+        return launcher(kernel, self.groups * self.pieces, warps, **sizes, **tile, **types_for(self.x), **arguments)
 
 
-def tiling(x: Spec, planes: Planes, whole: int = _TILE) -> Tiling:
-    """A tile grows to `whole` values if it can then hold a contiguous plane from end to end."""
-    abreast = min(power_of_two(planes.stride), 32)  # Channels-last planes that fill a line of the cache.
-    positions = power_of_two(planes.positions)
-    if positions * abreast > (whole if abreast == 1 else _TILE):
-        positions = _TILE if abreast == 1 else _TILE // max(abreast, 4)
-    width = max(_TILE // 4 // positions, abreast)
-    group = width // planes.stride * planes.stride or width  # Whole samples, if they fit.
-    sizes = {"planes": planes.number, "positions": planes.positions, "stride": planes.stride}
-    arguments = sizes | {"GROUP": group, "POSITIONS": positions, "PLANES": width} | types_for(x)
-    return Tiling(planes.number, ceil_div(planes.positions, positions), arguments)
+def tiling(x: Spec, planes: Planes, tile: int = 0, line: int = 0) -> Tiling:
+    """Tiles of at most `tile` values, which take `line` bytes of each channels-last position."""
+    tile, line = tile or TILE, line or LINE
+    abreast = min(power_of_two(planes.stride), line // x.dtype.itemsize)
+    positions = min(power_of_two(planes.positions), tile // abreast)
+    width = max(min(tile, 1024) // positions, abreast)
+    return Tiling(x, planes, positions, width, width // planes.stride * planes.stride or width)  # Whole samples.
 
 
 @triton.jit
@@ -58,12 +63,17 @@ def unless_ignored(
 
 @triton.jit
 def locate(
-    planes: Block, positions: Block, stride: Block,
-    GROUP: tl.constexpr, POSITIONS: tl.constexpr, PLANES: tl.constexpr, INDEX: tl.constexpr,
+    program: Block, planes: Block, positions: Block, stride: Block,
+    GROUP: tl.constexpr, PLANES: tl.constexpr, INDEX: tl.constexpr,
 ) -> Block:  # fmt: skip
-    """This program's piece; its planes, as a row, and which exist; its positions, as a column; and their offsets."""
-    program, groups, lane = tl.program_id(0).to(INDEX), tl.cdiv(planes, GROUP), tl.arange(0, PLANES)[None, :]
-    piece, plane = program // groups, program % groups * GROUP + lane
-    position = piece * POSITIONS + tl.arange(0, POSITIONS)[:, None]
-    offset = (plane // stride * positions + position) * stride + plane % stride
-    return piece, plane, (lane < GROUP) & (plane < planes), position, offset
+    """A program's piece; and as rows, its planes, which of them exist, and the offsets of their first values."""
+    groups, lane = tl.cdiv(planes, GROUP), tl.arange(0, PLANES)[None, :]
+    plane = program.to(INDEX) % groups * GROUP + lane
+    start = plane // stride * positions * stride + plane % stride
+    return program.to(INDEX) // groups, plane, (lane < GROUP) & (plane < planes), start
+
+
+@triton.jit
+def positions_of(tile: Block, POSITIONS: tl.constexpr) -> Block:
+    """As a column."""
+    return tile * POSITIONS + tl.arange(0, POSITIONS)[:, None]

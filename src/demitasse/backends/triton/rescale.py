@@ -1,143 +1,162 @@
-"""y = (v - origin) / spread * gain + bias, where v is x or its logarithm, and origin and spread may be a plane's own.
+"""Plans a `Rescale`.
 
-Planes that fit in a tile are read once. Longer ones take three launches: measure the pieces, merge, and apply.
+A set of planes that fits in a program's registers is read once. A larger one is read twice by one program, the second
+time from the cache. The largest take three launches, which measure their pieces, merge those, and apply.
 """
 
 from typing import Any
 
-import torch
-import triton
-import triton.language as tl
 from torch import Tensor
 
-from demitasse.backends import geometry
-from demitasse.backends.plan import Buffer, Launch, Plan
+from demitasse.backends.descriptions import Affine, Rescale
+from demitasse.backends.geometry import Planes, ceil_div, channel_table, power_of_two, rescaled_planes
+from demitasse.backends.plan import Buffer, Plan
 from demitasse.backends.spec import Spec, working_type
-from demitasse.backends.triton import statistics
-from demitasse.backends.triton.elementary import Block, divide, load, number
-from demitasse.backends.triton.launch import Table
-from demitasse.backends.triton.planes import locate, tiling, unless_ignored
-from demitasse.backends.triton.statistics import measure, read, write
+from demitasse.backends.triton import rescale_kernels, statistics
+from demitasse.backends.triton.launch import Table, launcher, types_for
+from demitasse.backends.triton.planes import Tiling, tiling
 
-_WHOLE_BYTES = 1 << 16  # What a program can hold in registers, with room to work.
+HELD = 1 << 16  # Bytes that a program can hold in registers, with room to work.
+HELD_PER_THREAD = 32
+CACHED = 1 << 18
+LOOP_TILE = 8192
+LOOP_PER_THREAD = 8
+NARROW = 64
+SPLIT_TILE = 2048
+SPLIT_PER_THREAD = 8
+PROGRAMS = 1024
+UNROLL = 2
+HINT = "evict_first"
+_MOST_STEPS = 32  # The first tile's mean is the shift, whose error grows with the steps.
+_MERGED = 2048
 
 
-@triton.jit
-def _range(v: Block, dy: Block, s: Block, gain: Block, bias: Block, BACKWARD: tl.constexpr) -> Block:
-    shift, sum_d, _, sum_dy, sum_dy_d, low, high, n_low, n_high = s
-    span = tl.where(sum_d == sum_d, high - low, float("nan"))  # The extremes skip NaN, but the sum does not.
-    if BACKWARD:
-        a = tl.where(span == 0, 0, gain / span)
-        stretch = tl.where(span == 0, 0, a * (sum_dy_d + (shift - low) * sum_dy) / span)
-        at_low, at_high = (v == low).to(v.dtype), (v == high).to(v.dtype)
-        result = dy * a + at_low * ((stretch - a * sum_dy) / n_low) - at_high * (stretch / n_high)
+def _whole_sets(x: Spec, planes: Planes, pool: int, tile: int) -> Tiling | None:
+    """Tiles in which a program has all of its sets."""
+    if pool == 1:
+        tiles = tiling(x, planes, tile, NARROW)
+    elif pool <= 256:
+        width = power_of_two(pool)
+        tiles = Tiling(x, planes, min(power_of_two(planes.positions), max(tile // width, 1)), width, pool)
     else:
-        result = divide(v - low, tl.broadcast_to(tl.where(span == 0, 1, span), v.shape)) * gain + bias
-    return result
+        return None
+    return tiles._replace(steps=tiles.pieces)
 
 
-@triton.jit
-def _standard(
-    v: Block, dy: Block, s: Block, n: Block, origin: Block, gain: Block, bias: Block, eps: Block,
-    CENTER: tl.constexpr, STDEV: tl.constexpr, BACKWARD: tl.constexpr,
-) -> Block:  # fmt: skip
-    shift, offset, sum_dy, sum_dy_d = s[0], s[1] / n, s[3], s[4]
-    a = gain
-    if STDEV:
-        variance = s[2] / n - offset * offset
-        std = tl.sqrt(tl.where(variance < 0, 0, variance))
-        spread = tl.where(std + eps == 0, 1, std + eps)
-        a = gain / spread
-    if BACKWARD:
-        result = (dy - sum_dy / n if CENTER else dy) * a
-        if STDEV:
-            moment = sum_dy_d + (-offset if CENTER else shift - origin) * sum_dy
-            result -= (v - shift - offset) * tl.where(std == 0, 0, a * (moment / n / spread) / std)
-    else:
-        result = (v - shift - offset if CENTER else v - origin) * a + bias
-    return result
+def _tiles(x: Spec, planes: Planes, pool: int, how: Rescale, backward: bool) -> tuple[Tiling, bool]:
+    """How to measure, and whether the same programs then apply."""
+    size = working_type(x.dtype).itemsize * (1 + backward)
+    held = _whole_sets(x, planes, pool, HELD // size)
+    if held and held.steps == 1:
+        values = held.positions * held.width
+        return held._replace(
+            per_thread=max(HELD_PER_THREAD // (1 + backward) if values > 4096 else 16 // (1 + backward), 1)
+        ), True
+    looped = _whole_sets(x, planes, pool, LOOP_TILE * 4 // size)
+    if (
+        looped
+        and not how.gaps
+        and looped.group * planes.positions * x.dtype.itemsize * (1 + backward) <= CACHED
+        and looped.steps <= 2 * _MOST_STEPS
+    ):
+        return looped._replace(per_thread=max(LOOP_PER_THREAD * 4 // size, 1)), True
+    tiles = tiling(x, planes, SPLIT_TILE)
+    steps = 1 if how.gaps else min(ceil_div(tiles.groups * tiles.pieces, PROGRAMS), _MOST_STEPS, tiles.pieces)
+    return tiles._replace(steps=steps, per_thread=SPLIT_PER_THREAD), False
 
 
-@triton.jit
-def _rescale(
-    x: Block, dy: Block, out: Block, measured: Block, table: Block,
-    planes: Block, positions: Block, stride: Block, channels: Block, eps: tl.float64,
-    LOG: tl.constexpr, CENTER: tl.constexpr, SPREAD: tl.constexpr, BACKWARD: tl.constexpr, IGNORES: tl.constexpr,
-    BY_CHANNEL: tl.constexpr, USED: tl.constexpr, PHASE: tl.constexpr,
-    GROUP: tl.constexpr, POSITIONS: tl.constexpr, PLANES: tl.constexpr, WORK: tl.constexpr, INDEX: tl.constexpr,
-) -> None:  # fmt: skip
-    """`PHASE` is "measure", "apply" or "both"."""
-    piece, plane, exists, position, offset = locate(planes, positions, stride, GROUP, POSITIONS, PLANES, INDEX)
-    inside = exists & (position < positions)
-    raw = load(x + offset, inside, WORK)
-    v = tl.log(raw) if LOG else raw
-    given = load(dy + offset, inside, WORK) if BACKWARD else raw
-    if PHASE == "apply":
-        s = read(measured + plane, tl.cast(planes, tl.int64), exists, USED)
-    else:
-        start = (plane // stride * positions + piece * POSITIONS) * stride + plane % stride
-        first, n = load(x + start, exists, WORK), tl.minimum(positions - piece * POSITIONS, POSITIONS).to(WORK)
-        s = measure(v, given, tl.log(first) if LOG else first, inside, n)
-    if PHASE == "measure":
-        pieces = tl.cdiv(positions, POSITIONS)
-        write(measured + plane * pieces + piece, tl.cast(planes, tl.int64) * pieces, s, exists, USED)
-    else:
-        constants = table + plane % channels if BY_CHANNEL else table
-        gain, bias = tl.load(constants + 2 * channels).to(WORK), tl.load(constants + 3 * channels).to(WORK)
-        if SPREAD == "range":
-            result = _range(v, given, s, gain, bias, BACKWARD)
+def _table_tile(count: int) -> dict[str, int]:
+    """For a kernel that reduces rows of `count` statistics."""
+    columns = min(power_of_two(count), _MERGED)
+    return {"ROWS": max(128 // columns, 1), "COLUMNS": columns}
+
+
+class _Job:
+    """What the launches of one rescale share. `tensors` are `x`, `dy` and `dx`; or `x` twice and `y`."""
+
+    def __init__(
+        self, plan: Plan, tensors: tuple[Buffer, Buffer, Buffer], how: Rescale, affine: Affine | None, backward: bool
+    ) -> None:
+        self._plan, self._tensors, self._how, self._affine, self._backward = plan, tensors, how, affine, backward
+        self._x = x = tensors[0].spec
+        self._rows = channel_table(x, how.ignored, how.origin, how.gain, how.bias)
+        self._has_table = bool(how.ignored) or len(self._rows[0]) > 1
+        self._planes, self._pool = rescaled_planes(x, how, by_channel=bool(affine) or self._has_table)
+        self._weights = (affine.weight, affine.bias) if affine else tensors[:2]
+        ranges = how.spread == "range"
+        fields = True, True, True, how.spread == "stdev", backward, backward, ranges, ranges, *[ranges and backward] * 2
+        self._used = sum(1 << n for n, is_used in enumerate(fields) if is_used and how.measures)
+
+    def _new_statistics(self, count: int) -> Buffer:
+        return self._plan.temporary(self._used.bit_length() * count, working_type(self._x.dtype))
+
+    def _add_phase(self, phase: str, tiles: Tiling, parts: Buffer, sets: Buffer) -> None:
+        how = self._how
+        arguments: dict[str, Any] = {
+            "channels": self._x.channels if self._affine else len(self._rows[0]),
+            "steps": tiles.steps, "origin_": how.origin[0], "gain_": how.gain[0], "bias_": how.bias[0],
+            "eps": how.eps, "variance_eps": how.variance_eps,
+            "LOG": how.log, "CENTER": how.center, "SPREAD": how.spread, "GAPS": how.gaps, "BACKWARD": self._backward,
+            "IGNORES": bool(how.ignored), "USED": self._used, "PHASE": phase, "LOOPS": tiles.steps > 1,
+            "CONSTANTS": "weights" if self._affine else "table" if self._has_table else "numbers",
+            "POOL": self._pool, "UNROLL": UNROLL, "HINT": HINT,
+        }  # fmt: skip
+        run, table = tiles.launcher(rescale_kernels.rescale, **arguments), Table(self._rows, self._has_table)
+
+        def launch(x: Tensor, dy: Tensor, out: Tensor, parts: Tensor, sets: Tensor, *weights: Tensor) -> None:
+            run(x, dy, out, parts, sets, table.beside(x), *weights)
+
+        self._plan.add(launch, *self._tensors, parts, sets, *self._weights)
+
+    def _merged(self, parts: Buffer, pieces: int) -> Buffer:
+        """The sets' statistics. More parts than a program takes are merged in rounds."""
+        sets, count = self._planes.number // self._pool, self._pool * pieces
+        is_weighted = bool(self._affine) and self._pool > 1
+        while count > 1:
+            tile = _table_tile(count)
+            left = ceil_div(count, tile["COLUMNS"])
+            merge = launcher(
+                statistics.merge, ceil_div(sets, tile["ROWS"]) * left, max(tile["COLUMNS"] // 256, 1),
+                sets=sets, count=count, pieces=pieces, channels=self._x.channels, WEIGHTED=is_weighted,
+                USED=self._used, INDEX=types_for(self._x)["INDEX"], **tile,
+            )  # fmt: skip
+            self._plan.add(merge, parts, fewer := self._new_statistics(sets * left), self._weights[0])
+            parts, count, is_weighted = fewer, left, False
+        return parts
+
+    def _add_weight_gradients(self, affine: Affine, parts: Buffer, sets: Buffer, pieces: int) -> None:
+        channels, tile = self._x.channels, _table_tile(self._x.shape[0] * pieces)
+        gradients = launcher(
+            rescale_kernels.weight_gradients, ceil_div(channels, tile["ROWS"]), max(tile["COLUMNS"] // 128, 1),
+            planes=self._planes.number, pieces=pieces, channels=channels, variance_eps=self._how.variance_eps,
+            POOL=self._pool, USED=self._used, **tile, **types_for(self._x),
+        )  # fmt: skip
+        self._plan.add(gradients, parts, sets, affine.dweight, affine.dbias)
+
+    def add_all(self) -> None:
+        planes, parts, sets = self._planes, self._tensors[0], self._tensors[0]
+        if not self._how.measures:
+            self._add_phase("apply", tiling(self._x, planes), parts, sets)
+            return
+        tiles, applies = _tiles(self._x, planes, self._pool, self._how, self._backward)
+        has_gradients = self._affine and self._backward
+        if has_gradients or not applies:
+            parts = sets = self._new_statistics(planes.number * tiles.pieces)
+        if applies:
+            if has_gradients and self._pool > 1:
+                sets = self._new_statistics(planes.number // self._pool)
+            self._add_phase("both", tiles, parts, sets)
         else:
-            origin, count = tl.load(constants + channels).to(WORK), tl.cast(positions, WORK)
-            result = _standard(
-                v, given, s, count, origin, gain, bias, number(eps, WORK), CENTER, SPREAD == "stdev", BACKWARD
-            )
-        if LOG and BACKWARD:
-            result /= raw
-        tl.store(out + offset, unless_ignored(result, given, table, plane, channels, IGNORES), inside)
+            self._add_phase("measure", tiles, parts, sets)
+            sets = self._merged(parts, tiles.pieces)
+            self._add_phase("apply", tiling(self._x, planes), parts, sets)
+        if self._affine and self._backward:
+            self._add_weight_gradients(self._affine, parts, sets, tiles.pieces)
 
 
-def _launch(
-    x: Spec, backward: bool, log: bool, center: bool, spread: str, eps: float, across: bool,
-    origin: tuple[float, ...], gain: tuple[float, ...], bias: tuple[float, ...],
-    ignored: tuple[int, ...], _: torch.dtype,
-) -> Launch:  # fmt: skip
-    rows, work = geometry.channel_table(x, ignored, origin, gain, bias), working_type(x.dtype)
-    measures, ranges, table = center or spread != "none", spread == "range", Table(rows)
-    planes = geometry.rescaled_planes(x, measures, across, by_channel=len(rows[0]) > 1)
-    tiles = tiling(x, planes, _WHOLE_BYTES // work.itemsize // (1 + backward)) if measures else tiling(x, planes)
-    fields = True, True, spread == "stdev", backward, backward, ranges, ranges, *[ranges and backward] * 2
-    used = sum(1 << n for n, is_used in enumerate(fields) if is_used and measures)
-    mode = {
-        "LOG": log,
-        "CENTER": center,
-        "SPREAD": spread,
-        "BACKWARD": backward,
-        "IGNORES": bool(ignored),
-        "USED": used,
-    }
-
-    def phase(name: str) -> Launch:
-        return tiles.launcher(_rescale, channels=len(rows[0]), BY_CHANNEL=len(rows[0]) > 1, eps=eps, PHASE=name, **mode)
-
-    if tiles.pieces == 1 or not measures:
-        once = phase("both" if measures else "apply")
-        return lambda x, dy, out: once(x, dy, out, out, table.beside(x))
-    measure, apply, piece_size = phase("measure"), phase("apply"), tiles.arguments["POSITIONS"]
-    merge = tiles.piece_launcher(statistics.merge, positions=planes.positions, piece_size=piece_size, USED=used)
-
-    def run(x: Tensor, dy: Tensor, out: Tensor) -> None:
-        parts = x.new_empty(statistics.FIELDS, tiles.planes, tiles.pieces, dtype=work)
-        whole, constants = parts.new_empty(statistics.FIELDS, tiles.planes), table.beside(x)
-        measure(x, dy, out, parts, constants)
-        merge(parts, whole)
-        apply(x, dy, out, whole, constants)
-
-    return run
+def forward(plan: Plan, x: Buffer, y: Buffer, how: Rescale, affine: Affine | None) -> None:
+    _Job(plan, (x, x, y), how, affine, backward=False).add_all()
 
 
-def forward(plan: Plan, x: Buffer, y: Buffer, *arguments: Any) -> None:
-    plan.add(_launch(x.spec, False, *arguments), x, x, y)
-
-
-def backward(plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, *arguments: Any) -> None:
-    plan.add(_launch(x.spec, True, *arguments), x, dy, dx)
+def backward(plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, how: Rescale, affine: Affine | None) -> None:
+    _Job(plan, (x, dy, dx), how, affine, backward=True).add_all()

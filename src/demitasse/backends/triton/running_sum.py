@@ -1,71 +1,74 @@
-"""The running sum along each plane; its backward runs from the other end.
+"""The running sum along each plane; its backward runs from the other end. With gaps, the NaNs of `marks` are skipped.
 
-For planes longer than a tile, one launch finds the pieces' totals, and another adds those up in float64.
+A program carries its sum from tile to tile in float64. Where the planes are too few to fill the device, they are cut
+into pieces, and a first launch finds the pieces' totals.
 """
 
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from demitasse.backends import geometry
-from demitasse.backends.plan import Buffer, Launch, Plan
-from demitasse.backends.spec import Spec
+from demitasse.backends.geometry import ceil_div, power_of_two
+from demitasse.backends.plan import Buffer, Plan
 from demitasse.backends.triton.elementary import Block, load
 from demitasse.backends.triton.launch import Table
-from demitasse.backends.triton.planes import locate, tiling, unless_ignored
+from demitasse.backends.triton.planes import locate, positions_of, tiling, unless_ignored
+
+TILE = 2048
+PER_THREAD = 8
+PROGRAMS = 256
+_MOST_PIECES = 256
 
 
 @triton.jit
 def _scan(
-    x: Block, y: Block, totals: Block, table: Block, planes: Block, positions: Block, stride: Block,
-    pieces: Block, channels: Block, WRITES: tl.constexpr, REVERSE: tl.constexpr, IGNORES: tl.constexpr,
+    x: Block, marks: Block, y: Block, totals: Block, table: Block, planes: Block, positions: Block, stride: Block,
+    steps: Block, channels: Block, WRITES: tl.constexpr, REVERSE: tl.constexpr, GAPS: tl.constexpr,
+    IGNORES: tl.constexpr, PIECES: tl.constexpr,
     GROUP: tl.constexpr, POSITIONS: tl.constexpr, PLANES: tl.constexpr, WORK: tl.constexpr, INDEX: tl.constexpr,
 ) -> None:  # fmt: skip
-    piece, plane, exists, position, offset = locate(planes, positions, stride, GROUP, POSITIONS, PLANES, INDEX)
-    inside, turn = exists & (position < positions), pieces - 1 - piece if REVERSE else piece
-    v = load(x + offset, inside, WORK)
-    if WRITES:
-        before = load(totals + plane * pieces + turn - 1, exists & (turn > 0), WORK)
-        sums = tl.cumsum(v.to(tl.float64), 0, reverse=REVERSE).to(WORK) + before
-        tl.store(y + offset, unless_ignored(sums, v, table, plane, channels, IGNORES), inside)
-    else:
-        tl.store(totals + plane * pieces + turn, tl.sum(v.to(tl.float64), 0, keep_dims=True), exists)
+    """`totals` has a row for each of the pieces, which are `PIECES` at most."""
+    piece, plane, exists, start = locate(tl.program_id(0), planes, positions, stride, GROUP, PLANES, INDEX)
+    tiles, carry = tl.cdiv(positions, POSITIONS), tl.zeros((1, PLANES), tl.float64)
+    if WRITES and PIECES > 1:
+        earlier = tl.arange(0, PIECES)[:, None]
+        carry = tl.sum(tl.load(totals + earlier * planes + plane, exists & (earlier < piece), 0), 0, keep_dims=True)
+    for tile in range(piece * steps, tl.minimum(piece * steps + steps, tiles)):
+        position = positions_of(tiles - 1 - tile if REVERSE else tile, POSITIONS)
+        offset, inside = start + position * stride, exists & (position < positions)
+        given = load(x + offset, inside, WORK)
+        mark = load(marks + offset, inside, WORK) if REVERSE else given
+        v = tl.where(mark == mark, given, 0) if GAPS else given
+        if WRITES:
+            sums = (tl.cumsum(v.to(tl.float64), 0, reverse=REVERSE) + carry).to(WORK)
+            if GAPS:
+                sums = tl.where(mark == mark, sums, 0 if REVERSE else mark)
+            tl.store(y + offset, unless_ignored(sums, given, table, plane, channels, IGNORES), inside)
+        carry += tl.sum(v.to(tl.float64), 0, keep_dims=True)
+    if not WRITES:
+        tl.store(totals + piece * planes + plane, carry, exists)
 
 
-@triton.jit
-def _accumulate(totals: Block, planes: Block, pieces: Block, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> None:
-    """PyTorch's own running sum on a GPU does not repeat to the bit."""
-    plane = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    carry = tl.zeros((ROWS, 1), tl.float64)
-    for start in range(0, pieces, COLUMNS):
-        piece = start + tl.arange(0, COLUMNS)[None, :]
-        inside = (plane < planes) & (piece < pieces)
-        v = tl.load(totals + plane * pieces + piece, inside, 0)
-        tl.store(totals + plane * pieces + piece, tl.cumsum(v, 1) + carry, inside)
-        carry += tl.sum(v, 1, keep_dims=True)
+def _add(plan: Plan, x: Buffer, marks: Buffer, y: Buffer, gaps: bool, ignored: tuple[int, ...], reverse: bool) -> None:
+    rows, tiles = geometry.channel_table(marks.spec, ignored), tiling(marks.spec, geometry.planes(marks.spec), TILE)
+    pieces = 1 if tiles.groups >= PROGRAMS else min(ceil_div(4 * PROGRAMS, tiles.groups), _MOST_PIECES)
+    tiles = tiles._replace(steps=max(ceil_div(tiles.pieces, pieces), 4), per_thread=PER_THREAD)
+    table = Table(rows, bool(ignored))
+    totals = plan.temporary(tiles.pieces * tiles.planes.number, torch.float64) if tiles.pieces > 1 else x
+    for writes in (False, True) if tiles.pieces > 1 else (True,):
+        scan = tiles.launcher(
+            _scan, steps=tiles.steps, channels=len(rows[0]), WRITES=writes, REVERSE=reverse, GAPS=gaps,
+            IGNORES=bool(ignored), PIECES=power_of_two(tiles.pieces),
+        )  # fmt: skip
+        plan.add(lambda *tensors, scan=scan: scan(*tensors, table.beside(tensors[0])), x, marks, y, totals)
 
 
-def _launch(x: Spec, ignored: tuple[int, ...], reverse: bool) -> Launch:
-    rows, tiles = geometry.channel_table(x, ignored), tiling(x, geometry.planes(x))
-    arguments = {"pieces": tiles.pieces, "channels": len(rows[0]), "REVERSE": reverse, "IGNORES": bool(ignored)}
-    total, scan = (tiles.launcher(_scan, WRITES=writes, **arguments) for writes in (False, True))
-    accumulate, table = tiles.piece_launcher(_accumulate), Table(rows)
-
-    def run(x: Tensor, y: Tensor) -> None:
-        totals = constants = table.beside(x)
-        if tiles.pieces > 1:
-            totals = constants.new_empty(tiles.planes, tiles.pieces)
-            total(x, y, totals, constants)
-            accumulate(totals)
-        scan(x, y, totals, constants)
-
-    return run
+def forward(plan: Plan, x: Buffer, y: Buffer, gaps: bool, ignored: tuple[int, ...], _: torch.dtype) -> None:
+    _add(plan, x, x, y, gaps, ignored, reverse=False)
 
 
-def forward(plan: Plan, x: Buffer, y: Buffer, ignored: tuple[int, ...], _: torch.dtype) -> None:
-    plan.add(_launch(x.spec, ignored, reverse=False), x, y)
-
-
-def backward(plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, ignored: tuple[int, ...], _: torch.dtype) -> None:
-    plan.add(_launch(x.spec, ignored, reverse=True), dy, dx)
+def backward(
+    plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, gaps: bool, ignored: tuple[int, ...], _: torch.dtype
+) -> None:
+    _add(plan, dy, x, dx, gaps, ignored, reverse=True)

@@ -210,7 +210,7 @@ class Gram(Elementwise):
     section = "gram_param"
 
     def setup(self) -> None:
-        gradient = "unscaled" if self.p.disable_scaling_on_gradient else "exact"
+        gradient: gram.Gradient = "unscaled" if self.p.disable_scaling_on_gradient else "exact"
         self._arguments = self.p.axis, self.p.alpha, self.p.beta, None, gradient
         gram.lower(*self._arguments)
 

@@ -13,7 +13,7 @@ from demitasse.net.layers.checks import axis_of, require, require_axes
 from demitasse.net.limits import Shape
 from demitasse.ops.layers import lrn, mvn
 from demitasse.ops.layers.data_normalize import data_normalize
-from demitasse.ops.layers.normalizer_steps import pipeline
+from demitasse.ops.layers.normalizer.steps import pipeline
 from demitasse.ops.nets import l2_normalize, softmax
 
 
@@ -169,14 +169,13 @@ class MVN(Elementwise):
     section = "mvn_param"
 
     def setup(self) -> None:
-        self.arguments = self.p.normalize_variance, self.p.across_channels, max(self.p.eps, 1e-37)
-        mvn.lower(*self.arguments)
+        self.arguments = mvn.lower(self.p.normalize_variance, self.p.across_channels, max(self.p.eps, 1e-37))
 
     def shapes(self, *bottoms: Shape) -> Sequence[Shape]:
         return [(*bottoms[0], *[1] * (4 - len(bottoms[0])))]
 
     def forward(self, x: Tensor) -> Tensor:
-        return mvn.mvn(x if x.ndim >= 4 else x.reshape(self.shapes(x.shape)[0]), *self.arguments)
+        return mvn.normalize(x if x.ndim >= 4 else x.reshape(self.shapes(x.shape)[0]), *self.arguments)
 
 
 @built_in("DataNormalizer")

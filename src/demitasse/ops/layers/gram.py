@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,10 @@ from demitasse.ops import arguments as check
 from demitasse.ops.arguments import Data
 from demitasse.ops.operation import Arguments
 from demitasse.ops.operators import PublicOperation
+
+Normalization = Literal["positions", "all"]
+Gradient = Literal["exact", "unscaled", "inverse"]
+_NORMALIZATIONS, _GRADIENTS = (None, *get_args(Normalization)), get_args(Gradient)
 
 
 def _products(rows: Tensor) -> Tensor:
@@ -50,20 +54,27 @@ operation = _Gram()
 
 def lower(axis: int, alpha: float, beta: float, normalize: str | None, gradient: str) -> tuple[int, float]:
     """Check the arguments of `gram`, and give the axis and `alpha * beta`."""
-    check.one_of("normalize", normalize, (None, "positions", "all"))
-    check.one_of("gradient", gradient, ("exact", "unscaled", "inverse"))
+    check.one_of("normalize", normalize, _NORMALIZATIONS)
+    check.one_of("gradient", gradient, _GRADIENTS)
     scale = check.positive("alpha", alpha) * check.positive("beta", beta)
     return check.integer("axis", axis), check.positive("alpha * beta", scale)
 
 
 def gram(
-    x: Data, axis: int = 2, alpha: float = 1.0, beta: float = 1.0, normalize: str | None = None, gradient: str = "exact"
+    x: Data,
+    axis: int = 2,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    normalize: Normalization | None = None,
+    gradient: Gradient = "exact",
 ) -> Data:
     """`G = c X Xᵀ`, where `X` is `x` viewed as `(M, N, K)`; exactly symmetric, and of shape `shape[:axis] + (N,)`.
 
     `N = shape[axis-1]`, and `K` is the product of the axes from `axis` on. `c = alpha * beta`, over `K` with
     `normalize="positions"` or over `N K` with `"all"`. The gradient is `s (dG + dGᵀ) X`, with `s = c`
     (`gradient="exact"`), or as in MyCaffe with `s = 1` (`"unscaled"`) or `s = 1 / c` (`"inverse"`).
+
+    One `(C, H, W)` picture would be read as `C` matrices of `H` rows: pass it as `x[None]`, or with `axis=1`.
 
     >>> dt.gram(torch.tensor([[[1.0, 2.0], [3.0, 4.0]]]))
     tensor([[[ 5., 11.],

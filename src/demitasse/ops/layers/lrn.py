@@ -1,5 +1,7 @@
 """Local response normalisation."""
 
+from typing import Literal, get_args
+
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -8,6 +10,9 @@ from demitasse._support.torch_private import is_exporting
 from demitasse.ops import arguments as check
 from demitasse.ops.arguments import Data
 from demitasse.ops.operators import PublicOperation
+
+Region = Literal["across_channels", "within_channel"]
+_REGIONS = get_args(Region)
 
 
 def _window_sum(v: Tensor, axis: int, before: int, after: int) -> Tensor:
@@ -46,14 +51,14 @@ def lower(size: int, alpha: float, beta: float, k: float, region: str) -> tuple[
     size, alpha = _size(size), check.number("alpha", alpha)
     if alpha < 0:
         raise InputError(f"alpha must not be negative, got {alpha}")
-    check.one_of("region", region, ("across_channels", "within_channel"))
+    check.one_of("region", region, _REGIONS)
     within = region == "within_channel"
     a = alpha / (size * size if within else size)
     return (size - 1) // 2, size // 2, a, check.number("beta", beta), check.positive("k", k), within
 
 
 def lrn(
-    x: Data, size: int = 5, alpha: float = 1.0, beta: float = 0.75, k: float = 1.0, region: str = "across_channels"
+    x: Data, size: int = 5, alpha: float = 1.0, beta: float = 0.75, k: float = 1.0, region: Region = "across_channels"
 ) -> Data:
     """Local response normalisation: `x * (k + alpha / m * S) ** -beta`.
 

@@ -1,7 +1,7 @@
 """Total variation loss."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +12,9 @@ from demitasse.ops import arguments as check
 from demitasse.ops.arguments import Data
 from demitasse.ops.operation import Arguments
 from demitasse.ops.operators import PublicOperation
+
+Reduction = Literal["sum", "mean", "none"]
+_REDUCTIONS = get_args(Reduction)
 
 
 def _power(t: Tensor, p: float) -> Tensor:
@@ -50,11 +53,11 @@ operation = _TVLoss()
 
 def lower(beta: float, reduction: str, isotropic: bool) -> tuple[float, bool, str]:
     """Check the arguments of `tv_loss`, and give those of the operation."""
-    check.one_of("reduction", reduction, ("sum", "mean", "none"))
+    check.one_of("reduction", reduction, _REDUCTIONS)
     return check.positive("beta", beta), check.flag("isotropic", isotropic), reduction
 
 
-def tv_loss(x: Data, beta: float = 2.0, reduction: str = "sum", isotropic: bool = True) -> Data:
+def tv_loss(x: Data, beta: float = 2.0, reduction: Reduction = "sum", isotropic: bool = True) -> Data:
     """Total variation of `x`, which is `(..., H, W)`.
 
     With `dx = x[i,j] - x[i,j+1]` and `dy = x[i,j] - x[i+1,j]`, it is the sum of `(dx² + dy²) ** (beta / 2)` over

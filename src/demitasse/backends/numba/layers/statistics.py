@@ -1,39 +1,48 @@
 """The statistics of planes, from one read.
 
-Values are measured in blocks, against a shift: the mean of the block's first eighth. That lies within three deviations
-of the block's mean, so the variance cannot cancel however large the mean is, and a constant plane has none at all.
-Blocks are added up in float64.
+Values are summed in blocks, which are added up in float64. The sums are of distances from a *shift*, so that the
+variance cannot cancel however large the mean is, and a constant plane has none at all. The shift is the mean of the
+blocks before. The first block tries its first value, and is summed again if that is over three deviations out.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from demitasse.backends.numba.simd.elementary import log
-from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, prefetch, single, zeros
+from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, prefetch, quad, single, zeros
 from demitasse.backends.numba.simd.vector import (
     Vec,
+    convert,
     fma,
     fold_max,
     fold_min,
     fold_sum,
     full,
     inline,
+    keep_rolled,
     lane_numbers,
     maximum,
     minimum,
+    some,
     where,
     widen,
 )
 
 BLOCK_ROWS = 128  # Terms that are summed in the working type.
-_COLUMN_ROWS = 64  # Few enough to stay in the cache while the columns are taken one by one.
+_COLUMN_BLOCK = 32768  # Channels-last values that stay in the cache while their columns are taken one by one.
 
 
 class Mode(NamedTuple):
+    """What is compiled in."""
+
     log: bool
+    measures: bool
     center: bool
     stdev: bool
     range: bool
+    gaps: bool
+    pooled: bool
+    weighted: bool
     backward: bool
 
 
@@ -56,11 +65,6 @@ FIELDS = len(Statistics._fields)
 
 
 @inline
-def unknown(zero: Vec) -> Statistics:
-    return Statistics(zero, zero, zero, zero, zero, zero, zero, zero, zero, zero)
-
-
-@inline
 def read(table: Ptr, pitch: int) -> Statistics:
     """A table has a row for each field and a column for each plane."""
     t, p = table, pitch
@@ -74,7 +78,9 @@ def write(table: Ptr, pitch: int, s: Statistics, mode: Mode) -> None:
     if mode.stdev:
         table[3 * pitch] = s.d_d
     if mode.backward:
-        table[4 * pitch], table[5 * pitch] = s.dy, s.dy_d
+        table[4 * pitch] = s.dy
+    if mode.backward and (mode.stdev or mode.range):
+        table[5 * pitch] = s.dy_d
     if mode.range:
         table[6 * pitch], table[7 * pitch] = s.low, s.high
     if mode.range and mode.backward:
@@ -87,97 +93,150 @@ def _ties(a: Vec, n_a: Vec, b: Vec, n_b: Vec, best: Vec) -> Vec:
 
 
 @inline
-def merge(a: Statistics, b: Statistics) -> Statistics:
-    gap = b.shift - a.shift
+def merge(a: Statistics, b: Statistics, mode: Mode) -> Statistics:
+    shift = where(a.n == 0, b.shift, a.shift) if mode.gaps else a.shift
+    gap = b.shift - shift
     d = fma(b.n, gap, b.d)
     low, high = minimum(a.low, b.low), maximum(a.high, b.high)
     return Statistics(
-        a.n + b.n, a.shift, a.d + d, a.d_d + fma(gap, b.d + d, b.d_d), a.dy + b.dy, a.dy_d + fma(gap, b.dy, b.dy_d),
+        a.n + b.n, shift, a.d + d, a.d_d + fma(gap, b.d + d, b.d_d), a.dy + b.dy, a.dy_d + fma(gap, b.dy, b.dy_d),
         low, high, _ties(a.low, a.n_low, b.low, b.n_low, low), _ties(a.high, a.n_high, b.high, b.n_high, high),
     )  # fmt: skip
 
 
 @inline
-def value(x: Ptr, i: int, end: int, mode: Mode) -> Vec:
-    v = load(x, i, end)
-    return log(v) if mode.log else v
+def merged(tables: Ptr, count: int, step: int, pitch: int, mode: Mode) -> Statistics:
+    """The statistics of some tables that are `step` apart, as one."""
+    s = read(tables, pitch)
+    for n in range(1, count):
+        keep_rolled()
+        s = merge(s, read(tables + n * step, pitch), mode)
+    return s
 
 
 @inline
-def _shift(x: Ptr, first: Vec, size: int, step: int, end: int, mode: Mode) -> Vec:
-    total = n = zeros(x)
-    if size < lanes(x):
-        live = lane_numbers(n) < size
-        total, n = where(live, value(x, 0, end, mode) - first, 0), where(live, n + 1, 0)
-    i = 0
-    while 8 * i < size and i + lanes(x) <= size:
-        total, n, i = total + (value(x, i, end, mode) - first), n + 1, i + step
-    shift = first + fold_sum(total, first) / (full(first, i or size) if lanes(first) == 1 else fold_sum(n, first))
-    return where(abs(shift) < math.inf, shift, 0)
+def _finite_or_zero(v: Vec) -> Vec:
+    return where(abs(v) < math.inf, v, 0)
 
 
 @inline
-def _add(s: Statistics, d: Vec, dy: Vec, low: Vec, high: Vec) -> Statistics:
-    """`s` with one more vector, in all but `n`."""
-    one = full(d, 1)
+def _add(s: Statistics, raw: Vec, dy: Vec, inside: Vec, mode: Mode) -> Statistics:
+    """`s` with the lanes that are `inside` of one more vector."""
+    v = log(raw) if mode.log else raw
+    live, one = inside & (v == v) if mode.gaps else inside, full(v, 1)
+    d, g = where(live, v - s.shift, 0), where(live, dy, 0)
+    u = where(inside, v, math.nan)  # The extremes skip it.
     return Statistics(
-        s.n, s.shift, s.d + d, fma(d, d, s.d_d), s.dy + dy, fma(dy, d, s.dy_d),
-        minimum(low, s.low), maximum(high, s.high),
-        where(low < s.low, one, s.n_low + where(low == s.low, one, 0)),
-        where(high > s.high, one, s.n_high + where(high == s.high, one, 0)),
+        s.n + where(live, one, 0), s.shift, s.d + d, fma(d, d, s.d_d), s.dy + g, fma(g, d, s.dy_d),
+        minimum(u, s.low), maximum(u, s.high),
+        where(u < s.low, one, s.n_low + where(u == s.low, one, 0)),
+        where(u > s.high, one, s.n_high + where(u == s.high, one, 0)),
     )  # fmt: skip
 
 
 @inline
-def _block(x: Ptr, dy: Ptr, first: Vec, size: int, step: int, end: int, ahead: int, mode: Mode) -> Statistics:
-    """Measure the vectors `step` apart among `size` values. Lanes are pooled if `first`, the first value, has one."""
-    shift, zero = _shift(x, first, size, step, end, mode), zeros(x)
-    s = Statistics(zero, zero, zero, zero, zero, zero, full(zero, math.inf), full(zero, -math.inf), zero, zero)
+def _sums(
+    x: Ptr, dy: Ptr, shift: Vec, size: int, step: int, end: int, mode: Mode, meanwhile: Any, arguments: Any
+) -> Statistics:
+    """Of the vectors `step` apart among `size` values. Lanes are pooled if `shift` has one."""
+    zero, lane = zeros(x), lane_numbers(zeros(x))
+    s = Statistics(zero, shift, zero, zero, zero, zero, full(zero, math.inf), full(zero, -math.inf), zero, zero)
     i = rows = 0
     while i + lanes(x) <= size:
-        prefetch(x, i + ahead)
-        if mode.backward:
-            prefetch(dy, i + ahead)
-        v = log(x[i]) if mode.log else x[i]
-        s, i, rows = _add(s, v - shift, dy[i], v, v), i + step, rows + 1
-    n = zero + rows
+        keep_rolled()
+        meanwhile(rows * lanes(x), *arguments)
+        s, i, rows = _add(s, x[i], dy[i], lane >= 0, mode), i + step, rows + 1
+    s = Statistics(s.n if mode.gaps else full(zero, rows), *s[1:])  # Which spares the loop a sum.
     while i < size:
-        v, live = value(x, i, end, mode), lane_numbers(zero) < size - i
-        g = where(live, load(dy, i, end), 0)
-        s = _add(s, where(live, v - shift, 0), g, where(live, v, math.inf), where(live, v, -math.inf))
-        n, i = where(live, n + 1, n), i + step
-    count = full(first, size) if lanes(first) == 1 else fold_sum(n, first)
-    low, high = fold_min(s.low, first), fold_max(s.high, first)
-    n_low, n_high = where(s.low == low, s.n_low, 0), where(s.high == high, s.n_high, 0)
+        keep_rolled()
+        s, i = _add(s, load(x, i, end), load(dy, i, end), lane < size - i, mode), i + step
+    low, high = fold_min(s.low, shift), fold_max(s.high, shift)
     return Statistics(
-        widen(count), widen(shift), widen(fold_sum(s.d, first)), widen(fold_sum(s.d_d, first)),
-        widen(fold_sum(s.dy, first)), widen(fold_sum(s.dy_d, first)),
-        widen(low), widen(high), widen(fold_sum(n_low, first)), widen(fold_sum(n_high, first)),
+        full(shift, size) if lanes(shift) == 1 and not mode.gaps else fold_sum(s.n, shift), shift,
+        fold_sum(s.d, shift), fold_sum(s.d_d, shift), fold_sum(s.dy, shift), fold_sum(s.dy_d, shift), low, high,
+        fold_sum(where(s.low == low, s.n_low, 0), shift), fold_sum(where(s.high == high, s.n_high, 0), shift),
     )  # fmt: skip
 
 
 @inline
-def measure_plane(x: Ptr, dy: Ptr, size: int, end: int, table: Ptr, pitch: int, mode: Mode) -> None:
-    """Write the statistics of `size` values in a row to one column. `end` values may be read."""
-    column = single(table)
-    for i in range(0, size, BLOCK_ROWS * lanes(x)):
-        first, length = value(single(x), i, end, mode), min(BLOCK_ROWS * lanes(x), size - i)
-        s = _block(x + i, dy + i, first, length, lanes(x), end - i, 1024, mode)
-        write(column, pitch, merge(read(column, pitch), s) if i else s, mode)
+def _block(
+    x: Ptr, dy: Ptr, first: Vec, size: int, step: int, end: int, table: Ptr, pitch: int, continues: bool,
+    mode: Mode, meanwhile: Any, arguments: Any,
+) -> None:  # fmt: skip
+    """Write a block's statistics to the table; or, if it `continues` the planes there, add them to theirs."""
+    shift, earlier = log(first) if mode.log else first, full(first, 0)
+    if continues:
+        before = read(table, pitch)
+        shift, earlier = convert(before.shift + before.d / before.n, first), convert(before.n, first)
+    tries = 1 if (continues or mode.range) and not mode.gaps else 3
+    while True:
+        s = _sums(x, dy, _finite_or_zero(shift), size, step, end, mode, meanwhile, arguments)
+        tries -= 1
+        is_far = s.d * s.d > 0.9 * s.n * s.d_d
+        if not tries or not some(is_far & (8 * earlier < s.n) if mode.gaps else is_far):
+            break
+        shift = s.shift + s.d / s.n
+    wide = Statistics(
+        widen(s.n), widen(s.shift), widen(s.d), widen(s.d_d), widen(s.dy), widen(s.dy_d),
+        widen(s.low), widen(s.high), widen(s.n_low), widen(s.n_high),
+    )  # fmt: skip
+    write(table, pitch, merge(read(table, pitch), wide, mode) if continues else wide, mode)
 
 
 @inline
-def measure_channels(x: Ptr, dy: Ptr, size: int, end: int, channels: int, table: Ptr, pitch: int, mode: Mode) -> None:
-    """Write the statistics of `size` channels-last values to one column for each channel."""
+def measure_long_plane(
+    x: Ptr, dy: Ptr, size: int, end: int, table: Ptr, pitch: int, mode: Mode, meanwhile: Any, arguments: Any
+) -> None:
+    """Write the statistics of `size` values in a row to one column. `end` values may be read.
+
+    It calls `meanwhile(i, start, *arguments)` at least once for each whole vector, which lies at `start + i`.
+    """
+    start = 0
+    while start < size:
+        first, length = single(x)[start], min(BLOCK_ROWS * lanes(x), size - start)
+        _block(
+            x + start, dy + start, first, length, lanes(x), end - start, single(table), pitch, start > 0,
+            mode, meanwhile, (start, *arguments),
+        )  # fmt: skip
+        start += length
+
+
+@inline
+def _nothing(i: int) -> None:
+    pass
+
+
+@inline
+def measure_short_plane(x: Ptr, dy: Ptr, size: int, end: int, table: Ptr, pitch: int, mode: Mode) -> None:
+    """As `measure_long_plane`, for one block at most."""
+    _block(x, dy, single(x)[0], size, lanes(x), end, single(table), pitch, False, mode, _nothing, ())
+
+
+@inline
+def _fetch(i: int, x: Ptr, dy: Ptr, fetches: bool, mode: Mode) -> None:
+    if fetches:
+        prefetch(x, i)
+        if mode.backward:
+            prefetch(dy, i)
+
+
+@inline
+def measure_channels(
+    x: Ptr, dy: Ptr, size: int, end: int, channels: int, table: Ptr, pitch: int, fetches: bool, mode: Mode
+) -> None:
+    """Write the statistics of `size` channels-last values to one column for each channel.
+
+    If it `fetches`, it asks for each next block in the order of memory, as the processor cannot foresee columns.
+    """
     row = max(lanes(x) // channels, 1) * channels  # Few channels repeat across a vector.
-    block = _COLUMN_ROWS * row
-    for start in range(0, size, block):
+    rows = min(max(_COLUMN_BLOCK // row, 32), BLOCK_ROWS)
+    for start in range(0, size, rows * row):
         for c in range(0, row, lanes(x)):
-            i, length = start + c, min(block, size - start) - c
-            s = _block(x + i, dy + i, value(x, i, end, mode), length, row, end - i, block, mode)
-            write(table + c, pitch, merge(read(table + c, pitch), s) if start else s, mode)
-    if row > channels:
-        s = read(table, pitch)
-        for c in range(channels, row, channels):
-            s = merge(s, read(table + c, pitch))
-        write(table, pitch, s, mode)
+            i, length = start + c, min(rows * row, size - start) - c
+            ahead = start + (row + c) * rows
+            _block(
+                x + i, dy + i, load(x, i, end), length, row, end - i, table + c, pitch, start > 0,
+                mode, _fetch, (x + ahead, dy + ahead, fetches, mode),
+            )  # fmt: skip
+    for c in range(0, channels if row > channels else 0, 4):
+        write(quad(table) + c, pitch, merged(quad(table) + c, row // channels, channels, pitch, mode), mode)

@@ -193,13 +193,19 @@ def lane_numbers(typing: Any, like: Vec) -> Any:
     return result(like), lambda context, *_: ir.Constant(context.get_value_type(result), list(range(like.lanes)))
 
 
-@intrinsic
-def every(typing: Any, mask: Vec) -> Any:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
-        packed = ir.IntType(mask.lanes)
-        return builder.icmp_signed("==", builder.bitcast(values[0], packed), packed(-1))
+def _test(symbol: str, bits: int) -> Any:
+    @intrinsic
+    def test(typing: Any, mask: Vec) -> Any:
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+            packed = ir.IntType(mask.lanes)
+            return builder.icmp_signed(symbol, builder.bitcast(values[0], packed), packed(bits))
 
-    return types.boolean(mask), emit
+        return types.boolean(mask), emit
+
+    return test
+
+
+every, some = _test("==", -1), _test("!=", 0)  # Whether all of a mask's lanes are set, or any.
 
 
 def resize_floats(builder: ir.IRBuilder, v: ir.Value, element: ir.Type) -> ir.Value:
