@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict, get_args
 
 from demitasse._support.errors import InputError
 
@@ -17,6 +17,10 @@ _LARGEST_WEIGHT = 1e12
 
 File = str | os.PathLike[str]
 Layers = str | Sequence[str] | Mapping[str, float] | None
+Precision = Literal["auto", "float32", "bfloat16"]
+Preprocess = Literal["torchvision", "caffe"]
+Colors = Literal["style", "keep", "match"]
+Pooling = Literal["max", "average"]
 
 
 def _option(default: Any, kind: Any, description: str, *choices: str | None) -> Any:
@@ -72,7 +76,9 @@ def layer_shares(name: str, layers: Layers) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class StyleOptions:
-    size: int | str = _option(512, str, "The long side of the picture, in pixels; or full, for the photograph's own.")
+    size: int | Literal["full"] = _option(
+        512, str, "The long side of the picture, in pixels; or full, for the photograph's own."
+    )
     iterations: int | None = _option(None, int, "Steps at the final size. By default, until it stops improving.")
     scales: int | None = _option(
         None, int, "Number of sizes to work through, each twice the last. By default, automatic."
@@ -82,34 +88,27 @@ class StyleOptions:
     tv_weight: float = _option(1.0, float, "How much to smooth.")
     style_scale: float = _option(1.0, float, "The size of the strokes: the painting's long side over the picture's.")
     backbone: File = _option("vgg16", str, "vgg16, vgg19, a .safetensors or .pth file of either, or a Caffe .prototxt.")
-    precision: str = _option(
-        "auto",
-        str,
-        "Number format of the network. auto is bfloat16 on a GPU that has it.",
-        "auto",
-        "float32",
-        "bfloat16",
+    precision: Precision = _option(
+        "auto", str, "Number format of the network. auto is bfloat16 on a GPU that has it.", *get_args(Precision)
     )
     device: Any = _option(None, str, "A PyTorch device, such as cpu or cuda:1. By default, a GPU if there is one.")
     max_memory: int | str | None = _option(
         None, str, "Memory limit, such as 4GB. Larger pictures are painted in tiles."
     )
     seed: int = _option(0, int, "Random seed for the starting noise.")
-    preprocess: str | None = _option(
-        None, str, "The input convention that a backbone file was trained with.", None, "torchvision", "caffe"
+    preprocess: Preprocess | None = _option(
+        None, str, "The input convention that a backbone file was trained with.", None, *get_args(Preprocess)
     )
     backbone_weights: File | None = _option(
         None, Path, "The weights of a Caffe backbone. By default, the .caffemodel beside it."
     )
     blend: str | Sequence[float] | None = _option(None, str, "A weight for each style, such as 3,1. By default, equal.")
     mask: Any = _option(None, list[Path], "A picture that is white where to paint: one, or one for each style.")
-    colors: str = _option(
+    colors: Colors = _option(
         "style",
         str,
         "The painting's colours (style), the photograph's (keep), or the painting recoloured (match).",
-        "style",
-        "keep",
-        "match",
+        *get_args(Colors),
     )
     init: Any = _option("content", str, "What to start from: content, noise, or a picture.")
     content_layers: Layers = _option(
@@ -118,8 +117,8 @@ class StyleOptions:
     style_layers: Layers = _option(
         None, str, "Layers that define the style, with weights if you like. Default: relu1_1,relu2_1,...,relu5_1."
     )
-    pooling: str = _option(
-        "max", str, "Pooling in the network. Average pooling gives softer strokes.", "max", "average"
+    pooling: Pooling = _option(
+        "max", str, "Pooling in the network. Average pooling gives softer strokes.", *get_args(Pooling)
     )
     resume: bool = _option(False, bool, "Go on from the checkpoint beside the output.")
     checkpoint_every: float = _option(20.0, float, "The seconds between checkpoints.")
@@ -179,6 +178,35 @@ class StyleOptions:
         if not match:
             raise InputError(f"max_memory must be a number of bytes or a size such as '4GB', got {self.max_memory!r}")
         return float(match[1]) * _UNITS[match[2]]
+
+
+class StyleKeywords(TypedDict, total=False):
+    """`StyleOptions` for type checkers, which cannot take `**options` from a dataclass. A test keeps the two alike."""
+
+    size: int | Literal["full"]
+    iterations: int | None
+    scales: int | None
+    content_weight: float
+    style_weight: float
+    tv_weight: float
+    style_scale: float
+    backbone: File
+    precision: Precision
+    device: Any
+    max_memory: int | str | None
+    seed: int
+    preprocess: Preprocess | None
+    backbone_weights: File | None
+    blend: str | Sequence[float] | None
+    mask: Any
+    colors: Colors
+    init: Any
+    content_layers: Layers
+    style_layers: Layers
+    pooling: Pooling
+    resume: bool
+    checkpoint_every: float
+    save_every: int | None
 
 
 def as_list(given: Any) -> list[Any]:

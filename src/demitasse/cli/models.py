@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -20,7 +20,7 @@ Shapes = Annotated[
 ]
 
 
-def load(prototxt: Path, weights: Path | None, phase: str = "test", needs_weights: bool = False) -> "Net":
+def load(prototxt: Path, weights: Path | None, phase: Any = "test", needs_weights: bool = False) -> "Net":
     from demitasse.net import loading
     from demitasse.net.formats import definition
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Literal
 
 import torch
 
@@ -54,7 +55,7 @@ def build(net: Definition, caffemodel: Source | None) -> tuple[Net, str]:
 def load(
     prototxt: Source,
     caffemodel: Source | None = None,
-    phase: str = "test",
+    phase: Literal["train", "test"] = "test",
     stages: Sequence[str] = (),
     level: int = 0,
     strict: bool = True,

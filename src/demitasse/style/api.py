@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from PIL import Image
 
@@ -15,7 +15,7 @@ from demitasse._support import images, saving
 from demitasse._support.errors import MISTAKES, InputError
 from demitasse._support.files import check_output
 from demitasse._support.images import Source
-from demitasse.options import File, StyleOptions, as_list
+from demitasse.options import File, StyleKeywords, StyleOptions, as_list
 from demitasse.style.device import choose_device, choose_type, repeatable
 from demitasse.style.features import encoder
 from demitasse.style.io import canvas, styles
@@ -53,7 +53,7 @@ def stylize(
     replace: bool = True,
     distributed: bool = False,
     on_step: OnStep = None,
-    **options: Any,
+    **options: Unpack[StyleKeywords],
 ) -> Result:
     """Paint `content` in the manner of `style`, or of a list of styles; with no content, make a texture.
 
@@ -99,7 +99,7 @@ def stylize_folder(
     distributed: bool = False,
     on_step: OnStep = None,
     on_photo: Callable[[Path, Result | Exception | None], object] | None = None,
-    **options: Any,
+    **options: Unpack[StyleKeywords],
 ) -> dict[Path, Exception]:
     """Paint each photograph of a folder into the folder `output`, unless it is there. Gives those that failed.
 
@@ -127,7 +127,7 @@ def stylize_folder(
     return {photo: error for own in ranks.gather(failures) for photo, error in own.items()}
 
 
-def save_style(style: Source, output: File, *values: Any, **options: Any) -> None:
+def save_style(style: Source, output: File, *values: Any, **options: Unpack[StyleKeywords]) -> None:
     """Save a painting's statistics as a `.safetensors` file, which stands in for it in runs with the same options.
 
     Those that matter are the size, `style_scale`, `style_layers`, the backbone and `pooling`.
