@@ -115,9 +115,8 @@ def weight_gradient(own: Statistics, s: Statistics, k: Constants) -> Vec:
 
 
 @inline
-def solve(s: Statistics, k: Constants, channel: int, like: Vec, mode: Mode) -> Coefficients:
-    """For four planes, from `channel` on. `like` has the working type."""
-    origin, gain, bias = quad(k.origin)[channel], quad(k.gain)[channel], quad(k.bias)[channel]
+def solve(s: Statistics, k: Constants, origin: Vec, gain: Vec, bias: Vec, like: Vec, mode: Mode) -> Coefficients:
+    """`like` has the working type."""
     if mode.range:
         return _solve_range(s, gain, bias, mode)
     zero, offset, (std, scale) = full(gain, 0), moments(s)[0], _deviation(s, k)

@@ -7,10 +7,13 @@ import math
 from typing import NamedTuple
 
 from demitasse.backends.geometry import Planes, ceil_div, round_up
+from demitasse.backends.numba.layers.statistics import BLOCK_ROWS
 from demitasse.backends.numba.simd.vector import inline
 
 _GROUP = 4096  # Values in a group of small planes.
 _PIECE = 16384
+_COLUMN_BLOCK = 32768  # Channels-last values that stay in the cache while their columns are taken one by one.
+_UNCACHED = 1 << 21  # Fewer values are likely to be in a cache, where prefetching only costs time.
 
 
 class Groups(NamedTuple):
@@ -25,6 +28,8 @@ class Groups(NamedTuple):
     all_parts: int
     total: int
     pitch: int  # Of the tables, which have a column for each plane of a group.
+    rows: int  # Of a block of channels-last values.
+    fetches: int  # 1 if those blocks are prefetched. A bool would be compiled in.
 
 
 def cut(planes: Planes, pool: int, measures: bool, lanes: int) -> Groups:
@@ -38,7 +43,10 @@ def cut(planes: Planes, pool: int, measures: bool, lanes: int) -> Groups:
     pieces = ceil_div(length, piece)
     pitch = round_up(width, lanes) + 2 * lanes if stride > 1 else round_up(width, 4) + 4
     totals = planes.number, planes.slabs * pieces, planes.slabs * length
-    return Groups(width, pieces * width // stride, width * positions, pool, length, pieces, piece, *totals, pitch)
+    blocks = min(max(_COLUMN_BLOCK // stride, 32), BLOCK_ROWS), int(planes.slabs * length >= _UNCACHED)
+    return Groups(
+        width, pieces * width // stride, width * positions, pool, length, pieces, piece, *totals, pitch, *blocks
+    )
 
 
 @inline

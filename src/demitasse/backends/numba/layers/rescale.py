@@ -12,12 +12,14 @@ from demitasse.backends.numba.layers import rescale_kernels as kernels
 from demitasse.backends.numba.layers.coefficients import Constants
 from demitasse.backends.numba.layers.ignored import ignored_channels
 from demitasse.backends.numba.layers.rescale_kernels import ALIGNED, APPLY, BOTH, MEASURE, Work
+from demitasse.backends.numba.layers.short_groups import short_groups
 from demitasse.backends.numba.layers.statistics import FIELDS, Mode
 from demitasse.backends.numba.runtime.launch import Launch, Scratch, lane_count, piece_count, written
 from demitasse.backends.plan import Buffer, Plan
 from demitasse.backends.spec import working_type
 
 _LONG = 256  # Planes from this length on are measured and rescaled in one loop.
+_SHORT_IN_GROUPS = 768
 _UNUSED = np.zeros(1)  # Stands for a tensor that a launch does not have.
 
 
@@ -43,12 +45,16 @@ class Job:
             wide = lane_count(x.dtype, 4)
             row = max(wide // planes.stride, 1) * planes.stride
             self._kernel, is_wide = kernels.channels_last, planes.length >= ALIGNED and -row % wide < row // 4
+        elif affine and pool > 1 and planes.positions <= _SHORT_IN_GROUPS:
+            self._kernel, is_wide = short_groups, False
         else:
             is_wide = planes.positions >= _LONG
             self._kernel = kernels.long_planes if is_wide else kernels.short_planes
         self._lanes = lane_count(x.dtype, 4 if is_wide and not backward else 2)  # The backward holds twice the sums.
         self._is_aligned = planes.stride > 1 or planes.length % 16 == 0 or planes.length >= ALIGNED
         self.groups = groups.cut(planes, pool, how.measures, self._lanes)
+        if self._kernel is short_groups:
+            self.groups = self.groups._replace(planes=pool, parts=1)
         spread = how.spread == "stdev", how.spread == "range"
         self.mode = Mode(how.log, how.measures, how.center, *spread, how.gaps, pool > 1, bool(affine), backward)
         self._count, self._cost = ceil_div(planes.number, self.groups.planes), x.size * (1 + how.log + how.measures)

@@ -32,7 +32,6 @@ from demitasse.backends.numba.simd.vector import inline, keep_rolled, widen
 
 MEASURE, APPLY, BOTH = range(3)
 ALIGNED = 1024  # Planes of this length are written in whole lines of the cache.
-_UNCACHED = 1 << 21  # Fewer values are likely to be in a cache, where prefetching only costs time.
 
 
 class Work(NamedTuple):
@@ -98,7 +97,7 @@ def _prepare(group: int, groups: Groups, work: Work, mode: Mode) -> None:
     for c in range(0, planes, 4):
         own = read(quad(measured) + c, pitch)
         s = read(quad(work.pooled) + c, pitch) if mode.pooled else own
-        solved = solve(s, k, channel, zeros(table), mode)
+        solved = solve(s, k, quad(k.origin)[channel], quad(k.gain)[channel], quad(k.bias)[channel], zeros(table), mode)
         for row in range(_rows(mode)):
             table[row * pitch + c] = solved[row]
         if mode.weighted and mode.backward:
@@ -108,7 +107,7 @@ def _prepare(group: int, groups: Groups, work: Work, mode: Mode) -> None:
 
 
 @inline
-def _apply(x: Ptr, dy: Ptr, out: Ptr, start: int, stop: int, end: int, k: Coefficients, mode: Mode) -> None:
+def apply(x: Ptr, dy: Ptr, out: Ptr, start: int, stop: int, end: int, k: Coefficients, mode: Mode) -> None:
     """The last vector spills into what is written next, as far as `end`."""
     for i in range(start, stop, lanes(x)):
         keep_rolled()
@@ -133,7 +132,7 @@ def short_planes(first: int, last: int, x: Ptr, dy: Ptr, out: Ptr, groups: Group
             _prepare(group, groups, work, mode)
             for plane in range(begin, stop):
                 i, k = base + plane * size, read_coefficients(single(work.coefficients) + plane, pitch)
-                _apply(x, dy, out, i, i + size, last * size, k, mode)
+                apply(x, dy, out, i, i + size, last * size, k, mode)
             restore(dy, out, base + begin * size, base + stop * size, work.ignored)
 
 
@@ -168,8 +167,8 @@ def long_planes(first: int, last: int, x: Ptr, dy: Ptr, out: Ptr, groups: Groups
                     x + i, dy + i, size, groups.total - i, table, pitch, mode, _apply_meanwhile, meanwhile
                 )
             if part < applied:
-                _apply(x, dy, out, behind, j, end, k, mode)
-                _apply(x, dy, out, j + done, behind + size, end, k, mode)
+                apply(x, dy, out, behind, j, end, k, mode)
+                apply(x, dy, out, j + done, behind + size, end, k, mode)
                 restore(dy, out, behind, behind + size, work.ignored)
             i += size
             plane, piece = (plane, piece + 1) if piece + 1 < groups.pieces else (plane + 1, 0)
@@ -188,14 +187,22 @@ def _apply_to_channels(x: Ptr, dy: Ptr, out: Ptr, size: int, groups: Groups, tab
 def channels_last(first: int, last: int, x: Ptr, dy: Ptr, out: Ptr, groups: Groups, work: Work, mode: Mode) -> None:
     first, last = _set_up(first, last, groups, work, mode)
     planes, pitch, coefficients = groups.planes, groups.pitch, single(work.coefficients)
-    fetches = groups.total >= _UNCACHED
     for group in range(first // groups.parts, (last - 1) // groups.parts + 1):
         (begin, stop), base = own_parts(groups, group, first, last), group * groups.size
         if mode.measures and work.phase != APPLY:
             for piece in range(begin, stop):
                 i, table = base + piece * groups.piece, _tables(group, groups, work, mode) + piece * FIELDS * pitch
                 measure_channels(
-                    x + i, dy + i, piece_size(groups, piece), groups.total - i, planes, table, pitch, fetches, mode
+                    x + i,
+                    dy + i,
+                    piece_size(groups, piece),
+                    groups.total - i,
+                    planes,
+                    table,
+                    pitch,
+                    groups.rows,
+                    groups.fetches > 0,
+                    mode,
                 )
         if work.phase == MEASURE:
             continue

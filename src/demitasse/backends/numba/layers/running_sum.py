@@ -16,11 +16,12 @@ from demitasse.backends.numba.layers.ignored import Ignored, ignored_channels, r
 from demitasse.backends.numba.runtime.launch import Launch, Scratch, lane_count, worker_count
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, single, store, zeros
 from demitasse.backends.numba.simd.static import Static
-from demitasse.backends.numba.simd.vector import Vec, flip, inline, slide, where, widen
+from demitasse.backends.numba.simd.vector import Vec, flip, full, inline, slide, where, widen
 from demitasse.backends.plan import Buffer, Plan
 
 _PIECE = 16384
-_SHORT = 16
+_SHORT = 32
+_MOST_LANES = 16  # What `_scan` sums in four steps.
 
 
 class Slabs(NamedTuple):
@@ -62,6 +63,11 @@ def _write(y: Ptr, marks: Ptr, i: int, v: Vec, end: int, slabs: Slabs) -> None:
 
 
 @inline
+def _plus_earlier(v: Vec, distance: int, row: int) -> Vec:
+    return v + slide(full(v, 0), v, lanes(v) - distance, lanes(v)) if distance < row else v
+
+
+@inline
 def _scan(
     x: Ptr, marks: Ptr, y: Ptr, start: int, stop: int, end: int, bases: Ptr, carries: Ptr, slabs: Slabs, writes: bool
 ) -> None:
@@ -76,10 +82,9 @@ def _scan(
         return
     base, carry, row = bases[0], carries[0], lanes(x) // stride * stride
     for i in range(start, stop, row):
-        v = _read(x, marks, i, slabs)
-        for level in range(5):
-            if stride << level < row:
-                v += slide(zeros(carries), v, lanes(x) - (stride << level), lanes(x))
+        # Written out: LLVM may leave a loop rolled, and `slide` is twenty times as slow by a variable.
+        v = _plus_earlier(_plus_earlier(_read(x, marks, i, slabs), stride, row), 2 * stride, row)
+        v = _plus_earlier(_plus_earlier(v, 4 * stride, row), 8 * stride, row)
         if writes:
             _write(y, marks, i, v + (carry + base), end, slabs)
         carry += slide(v, v, row - stride, stride)
@@ -134,7 +139,7 @@ def _add_launches(
 ) -> None:
     """`tensors` are what is summed, the marks, and the result."""
     x, types = tensors[0].spec, [tensor.dtype for tensor in tensors]
-    lanes, stride = lane_count(x.dtype, 2), x.position_stride
+    lanes, stride = min(lane_count(x.dtype, 2), _MOST_LANES), x.position_stride
     length, row = x.positions * stride, max(lanes // stride, 1) * stride
     piece = round_up(max(_PIECE, 64 * row), row)
     pieces, pitch = ceil_div(length, piece), round_up(row, lanes)

@@ -29,7 +29,6 @@ from demitasse.backends.numba.simd.vector import (
 )
 
 BLOCK_ROWS = 128  # Terms that are summed in the working type.
-_COLUMN_BLOCK = 32768  # Channels-last values that stay in the cache while their columns are taken one by one.
 
 
 class Mode(NamedTuple):
@@ -222,14 +221,13 @@ def _fetch(i: int, x: Ptr, dy: Ptr, fetches: bool, mode: Mode) -> None:
 
 @inline
 def measure_channels(
-    x: Ptr, dy: Ptr, size: int, end: int, channels: int, table: Ptr, pitch: int, fetches: bool, mode: Mode
+    x: Ptr, dy: Ptr, size: int, end: int, channels: int, table: Ptr, pitch: int, rows: int, fetches: bool, mode: Mode
 ) -> None:
-    """Write the statistics of `size` channels-last values to one column for each channel.
+    """Write the statistics of `size` channels-last values to one column for each channel, in blocks of `rows`.
 
     If it `fetches`, it asks for each next block in the order of memory, as the processor cannot foresee columns.
     """
     row = max(lanes(x) // channels, 1) * channels  # Few channels repeat across a vector.
-    rows = min(max(_COLUMN_BLOCK // row, 32), BLOCK_ROWS)
     for start in range(0, size, rows * row):
         for c in range(0, row, lanes(x)):
             i, length = start + c, min(rows * row, size - start) - c
