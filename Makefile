@@ -28,6 +28,8 @@ slow-tests: .venv/installed-test
 
 bench: .venv/installed-bench bench-style $(if $(DEMITASSE_TEST_DATA),bench-nets bench-corners)
 	$(BIN)/python -m benchmarks.layers
+	$(BIN)/python -m benchmarks.layers.norms
+	$(BIN)/python -m benchmarks.layers.drawn
 	$(BIN)/python -m benchmarks.layers.opencl
 	$(BIN)/python -m benchmarks.style.large
 

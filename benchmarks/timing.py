@@ -14,6 +14,18 @@ def agrees(got, expected):
     return bool((got - expected).abs().max() < 2e-3 * expected.abs().max())
 
 
+def forward_and_backward(function, x):
+    """A call that gives the gradient of `x`, and computes those of a module's parameters too.
+
+    The result's gradient has the result's layout, as it would from the next layer.
+    """
+    leaves = x.detach().requires_grad_(), *getattr(function, "parameters", tuple)()
+    y = function(leaves[0]).detach()
+    noise = torch.randn(y.shape, device=y.device, generator=torch.Generator(y.device).manual_seed(1))
+    dy = torch.empty_like(y).copy_(noise)
+    return lambda: torch.autograd.grad(function(leaves[0]), leaves, dy)[0]
+
+
 def copies(x, y):
     """How many copies of `x` move as many bytes as a forward, and as a forward + backward, must."""
     output = y.numel() / x.numel()

@@ -35,7 +35,7 @@ def _commands(interpreter):
         return [some, [*pytest, "tests/backends/on_gpu.py", "--collect-only", "-q"]], []
     # Each process needs a core, and some gigabytes of the device.
     count = max(min(os.cpu_count() // 2, torch.cuda.mem_get_info()[0] // 2**33, 8), 1)
-    files = ["tests/ops/test_cases.py", "tests/ops/test_accuracy.py"]
+    files = ["tests/ops/test_cases.py", "tests/ops/test_accuracy.py", "tests/ops/test_norms.py"]
     tests = [[*pytest, *files, "-k", "triton", f"--shard={n}/{count}"] for n in range(count)]
     warm = [[sys.executable, "-m", "benchmarks.gpu.measure", str(n), str(count)] for n in range(count)]
     return [*tests, [*pytest, "tests/backends/on_gpu.py"]], warm

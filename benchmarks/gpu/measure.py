@@ -1,5 +1,7 @@
 """Times the Triton back end beside PyTorch. Run as `measure I N`, it only compiles the I-th of N shares."""
 
+import copy
+import functools
 import sys
 import timeit
 
@@ -10,7 +12,7 @@ import demitasse as dt
 from benchmarks.layers import torch_peers
 from benchmarks.report import BYTES, OURS, PASSES, about
 from benchmarks.style import baseline
-from benchmarks.timing import agrees, copies
+from benchmarks.timing import agrees, copies, forward_and_backward
 from demitasse.options import StyleOptions
 from demitasse.style.features import vgg
 from demitasse.style.features.backbone import Backbone
@@ -28,6 +30,9 @@ ON_GPU = [
     case("mvn", 128, 96, 55, 55),
     case("mvn", 1, 3, 4096, 4096),
     case("mvn", 2000, 512, 3, 3),
+    case("norm", 16, 64, 128, 128),
+    case("norm", 16, 320, 64, 64, groups=32),
+    case("norm", 2, 128, 512, 512, groups=32),
     case("gram", 1, 64, 768, 1024, normalize="positions"),
     case("gram", 1, 512, 96, 128, normalize="positions"),
     case("tv_loss", 1, 3, 4096, 4096),
@@ -59,10 +64,10 @@ def _contestants(case, layout, device):
         ways = getattr(torch_peers, case.layer)(case.shape, **case.arguments)
     torch.compiler.reset()
     compiled = torch.compile(ways[0], dynamic=False, backend="inductor" if device == "cuda" else "aot_eager")
-    functions = [(OURS, case), *(("PyTorch", way) for way in ways), ("torch.compile", compiled)]
-    leaf, dy = x.detach().requires_grad_(), torch.randn_like(ways[0](x))
-    forwards = [(name, lambda f=f: f(x)) for name, f in functions]
-    return x, (forwards, [(name, lambda f=f: torch.autograd.grad(f(leaf), leaf, dy)[0]) for name, f in functions])
+    ours = dt.accelerate(copy.deepcopy(ways[0])) if case.layer == "norm" else case
+    functions = [(OURS, ours), *(("PyTorch", way) for way in ways), ("torch.compile", compiled)]
+    forwards = [(name, torch.no_grad()(functools.partial(f, x))) for name, f in functions]
+    return x, (forwards, [(name, forward_and_backward(f, x)) for name, f in functions])
 
 
 def time_case(case, layout, device):
@@ -70,9 +75,9 @@ def time_case(case, layout, device):
     with dt.use_backend("triton"):
         x, passes = _contestants(case, layout, device)
         buffer = torch.empty_like(x)
-        copy = _seconds(lambda: buffer.copy_(x), device)
+        copying = _seconds(lambda: buffer.copy_(x), device)
         for title, calls, count in zip(PASSES, passes, copies(x, case(x)), strict=True):
-            times, ours = {BYTES: copy * count}, calls[0][1]()
+            times, ours = {BYTES: copying * count}, calls[0][1]()
             for name, call in calls:
                 if not agrees(call(), ours):
                     row["disagrees"].append(name)

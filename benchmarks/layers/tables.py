@@ -20,9 +20,9 @@ def _counted(data, layer):
     return [row for row in data["cases"] if row["layer"] == layer and row["size"] >= LEAST]
 
 
-def _summary(data):
+def summary(data):
     rows = []
-    for layer in data["costs"]:
+    for layer in dict.fromkeys(row["layer"] for row in data["cases"]):
         for name in PASSES:
             times = [row[name] for row in _counted(data, layer)]
             gains = list(map(_gain, times))
@@ -106,6 +106,6 @@ def _chart(data):
 
 
 def write(data):
-    sections = {"summary": _summary, "alexnet": _alexnet, "costs": _costs, "cases": _cases}
+    sections = {"summary": summary, "alexnet": _alexnet, "costs": _costs, "cases": _cases}
     fill("benchmarks.md", machine=data["machine"], **{name: section(data) for name, section in sections.items()})
     _chart(data)

@@ -40,6 +40,10 @@ def mvn(shape, normalize_variance=True, across_channels=False):
     ]
 
 
+def norm(shape, groups=0):
+    return [torch.nn.GroupNorm(groups, shape[1]) if groups else torch.nn.InstanceNorm2d(shape[1], affine=True)]
+
+
 def gram_scale(shape, alpha=1.0, normalize=None):
     return alpha / {None: 1, "positions": math.prod(shape[2:]), "all": math.prod(shape[1:])}[normalize]
 

@@ -5,12 +5,16 @@ import torch
 
 import demitasse as dt
 from demitasse import backends
+from tests import private_cases
 from tests.cases import IMAGENET, LAYOUTS, case
 from tests.oracle import assert_close, assert_matches_reference
+from tests.processes import python
 
 LAYERS = [
     case("lrn", 4, 7, 33, 35),
     case("mvn", 2, 3, 301, 303),
+    case("norm", 2, 12, 33, 35, groups=3),
+    case("norm", 2, 4, 301, 303),
     case("gram", 2, 21, 75, 77),
     case("tv_loss", 4, 3, 101, 103, reduction="none"),
     case("data_normalize", 2, 3, 101, 103, steps=["returns", "center", "stdev", "additive"], **IMAGENET),
@@ -53,9 +57,33 @@ def test_triton_replays_in_a_graph(layer):
 
 
 @each_layer
+def test_triton_reads_a_tensor_that_starts_anywhere(layer):
+    """A launch keeps the kernel that it compiled for aligned tensors."""
+    x = layer.input(device="cuda").requires_grad_()
+    expected, shifted = both(layer, x), torch.cat([x.new_zeros(1), x.flatten()])[1:].view_as(x)
+    torch.testing.assert_close(both(layer, shifted), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["GroupNorm", "InstanceNorm2d"])
+def test_triton_norms_give_pytorchs_types_under_autocast(name):
+    x = torch.randn(2, 4, 9, 9, device="cuda", dtype=torch.bfloat16)
+    with torch.autocast("cuda", torch.bfloat16):
+        results = [
+            getattr(nn, name)(*[4] * (1 + (name == "GroupNorm")), affine=True).cuda()(x) for nn in (dt.nn, torch.nn)
+        ]
+    torch.testing.assert_close(*results)
+
+
+def test_without_a_c_compiler_triton_gives_way_to_the_reference(tmp_path):
+    code = "import torch, demitasse as dt; print(dt.mvn(torch.tensor([[[1.0, 3.0]]]).cuda()).tolist())"
+    assert python("-c", code, PATH=str(tmp_path), TRITON_CACHE_DIR=str(tmp_path)) == "[[[-1.0, 1.0]]]"
+
+
+@each_layer
 def test_triton_compiles_to_one_graph(layer):
     torch.compiler.reset()
-    x, function = layer.input(device="cuda").requires_grad_(), getattr(dt, layer.layer)
+    x = layer.input(device="cuda").requires_grad_()
+    function = private_cases.norm if layer.layer == "norm" else getattr(dt, layer.layer)
     compiled = torch.compile(lambda x: function(x, **layer.arguments), fullgraph=True)
     torch.testing.assert_close(both(compiled, x), both(layer, x))
 

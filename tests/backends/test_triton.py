@@ -17,16 +17,35 @@ pytestmark = needs("triton")
 def launched_kernels():
     """Each kernel that the sources hand to a launcher."""
     for path in (Path(demitasse.__file__).parent / "backends/triton").glob("*.py"):
-        for name in re.findall(r"(?:\b|piece_)launcher\(\s*([\w.]+)[,)]", path.read_text()):
+        for name in re.findall(r"\blauncher\(\s*([\w.]+)[,)]", path.read_text()):
             if name not in ("kernel", "self"):
                 yield name if "." in name else f"{path.stem}.{name}"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_every_kernel_compiles_for_ampere_and_hopper(dtype):
+def test_every_kernel_compiles_for_turing_ampere_and_hopper(dtype):
     compiled = python("-m", "tests.backends.compile_triton", str(dtype).removeprefix("torch."), TRITON_INTERPRET="0")
-    assert set(compiled.splitlines()) == {f"{name} sm_{arch}" for name in launched_kernels() for arch in (80, 90)}
+    assert set(compiled.splitlines()) == {f"{name} sm_{arch}" for name in launched_kernels() for arch in (75, 86, 90)}
+
+
+def test_without_a_c_compiler_cuda_tensors_take_the_reference_with_one_warning(tmp_path):
+    """Triton itself fails here, on a stand-in for the device."""
+    code = """
+import contextlib, warnings, torch
+from unittest import mock
+from demitasse import backends
+from triton.backends.nvidia.driver import CudaDriver
+CudaDriver.is_active = torch.cuda.is_available = lambda: True
+torch.cuda.device = contextlib.nullcontext
+x = mock.Mock(is_cpu=False, is_cuda=True, get_device=lambda: 0)
+with warnings.catch_warnings(record=True, action="always") as seen:
+    print(backends.choose(x), backends.choose(x), len(seen), seen[0].message, backends.describe("triton"), sep="|")
+"""
+    places = {name: str(tmp_path) for name in ("PATH", "TRITON_CACHE_DIR", "TRITON_LIBCUDA_PATH")}
+    *found, warning, info = python("-c", code, TRITON_INTERPRET="0", **places).split("|")
+    assert found == ["reference", "reference", "1"]
+    assert "Failed to find C compiler" in info and warning.endswith(info)
 
 
 def test_a_cpu_tensor_is_refused_without_the_interpreter():
@@ -42,5 +61,5 @@ def test_the_gpu_check_runs_on_the_interpreter_without_the_other_libraries(tmp_p
         (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError('not installed', name={name!r})")
     output = python("-m", "benchmarks.gpu", "--interpreter", "--folder", str(tmp_path), PYTHONPATH=str(tmp_path))
     data = json.loads((tmp_path / "gpu.json").read_text())
-    assert data["tests passed"] and data["untimed"] == 0 and len({row["layer"] for row in data["cases"]}) == 5
+    assert data["tests passed"] and data["untimed"] == 0 and len({row["layer"] for row in data["cases"]}) == 6
     assert data["style"]["demitasse"] > 0 and (tmp_path / "gpu.md").read_text().strip() in output
