@@ -37,7 +37,7 @@ __all__ = [
     "LocalResponseNorm", "TVLoss", "accelerate",
 ]  # fmt: skip
 
-for _function in ("gram", "group_norm", "instance_norm", "local_response_norm", "lrn", "mvn", "normalize", "tv_loss"):
+for _function in ("gram", "group_norm", "local_response_norm", "lrn", "mvn", "normalize", "tv_loss"):
     torch.fx.wrap(_function)  # One node in a traced graph, like PyTorch's own layers.
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -124,9 +124,10 @@ class DataNormalizer(_Layer):
     _version = stored.VERSION
     # The statistics are numbers and not buffers, which `model.half()` would round.
     statistics: tuple[Statistics, ...] = ()  # For each step, once they are fitted or loaded.
-    columns: tuple[str, ...] = ()  # Those of the pandas object that they were fitted on.
+    columns: tuple[str | None, ...] = ()  # One for each channel of a fit, with its name if it had one.
     channel_axis: int | None = None
     ignore_nan: bool = False
+    _given_columns: tuple[str, ...] = ()
     across_data_and_label: bool
     label_data_channel: int | None
 
@@ -160,16 +161,25 @@ class DataNormalizer(_Layer):
             label_data_channel=label_data_channel,
         )
         self._pipeline(())
+        bounds = input_range if isinstance(input_range, tuple | list) else ()
+        orders = {frames.row_names(each) for each in (input_mean, input_stdev, *bounds)} - {()}
+        if len(orders) > 1:
+            raise InputError(f"the statistics must be for the same columns in one order, got {sorted(orders)}")
+        self._given_columns = self.columns = orders.pop() if orders else ()
 
     def _pipeline(self, statistics: tuple[Statistics, ...]) -> Pipeline:
         given = self.input_mean, self.input_stdev, self.input_range
-        return pipeline(self.steps, *given, self.output_range, self.ignore_channels, self.ignore_nan, statistics)
+        columns = self.columns if statistics else ()
+        return pipeline(
+            self.steps, *given, self.output_range, self.ignore_channels, self.ignore_nan, statistics, columns
+        )
 
     def _positions(self, x: Any) -> list[int] | None:
         """Of the columns of a pandas object among those that were fitted, unless they are just those."""
-        if self.columns and containers.has_columns(x, self.channel_axis):
-            return frames.positions(x, self.columns)
-        return None
+        return frames.positions(x, self.columns) if self._goes_by_name(x) else None  # type: ignore[arg-type]
+
+    def _goes_by_name(self, x: Any) -> bool:
+        return bool(self.columns) and self.columns[0] is not None and containers.has_columns(x, self.channel_axis)
 
     @overload
     def forward(self, x: Container, label: None = ...) -> Container: ...
@@ -177,6 +187,13 @@ class DataNormalizer(_Layer):
     def forward(self, x: Container, label: Label) -> tuple[Container, Label]: ...
     def forward(self, x: Any, label: Any = None) -> Any:
         steps, channel = self._pipeline(self.statistics), self.label_data_channel
+        if channel is None and label is not None and self._goes_by_name(label) and frames.has_names(label):
+            if not self.across_data_and_label:
+                return self.forward(x), self.forward(label)
+            own = self._positions(label) or list(range(len(self.columns)))
+            if len(own) > 1 and self._positions(label) != self._positions(x):
+                raise InputError("a label that continues x must have the columns of x in their order, or one of them")
+            channel = own[0] if len(own) == 1 else None
         if (chosen := self._positions(x)) is not None:
             steps = steps.for_channels(chosen, len(self.columns))
             if label is not None and channel is not None:
@@ -194,22 +211,29 @@ class DataNormalizer(_Layer):
         data, ignored = containers.to_planes("x", x, self.channel_axis, steps)
         if self.channel_axis is None and data.ndim == len(getattr(x, "shape", ())):
             stages.check_planes(data, steps.with_steps([step for step in steps.steps if not step.measures]), False)
-        columns = frames.column_names(x) if containers.has_columns(x, self.channel_axis) else ()
-        self.statistics, self.columns = fitting.fit(data, steps, ignored, columns or range(data.shape[1])), columns
+        is_named = containers.has_columns(x, self.channel_axis) and frames.has_names(x)
+        names = frames.column_names(x) if is_named else self._given_columns
+        if self._given_columns not in ((), names):
+            raise InputError(f"x must have the columns of the given statistics, in their order: {self._given_columns}")
+        self.statistics = fitting.fit(data, steps, ignored, names or range(data.shape[1]))
+        self.columns = names or (None,) * data.shape[1] * any(self.statistics)
         return self
 
-    def inverse(self, y: Container, channels: int | Sequence[int] | None = None) -> Container:
+    def inverse(self, y: Container, channels: int | str | Sequence[int | str] | None = None) -> Container:
         """Undo the steps, which must have fixed statistics and no `"returns"`. Gradients pass through.
 
-        If `y` has only some of the data's channels, as a forecast may, `channels` says which.
+        If `y` has only some of the data's channels, as a forecast may, `channels` has their positions or names.
         """
         steps = self._pipeline(self.statistics)
-        chosen = self._positions(y) if channels is None else fitting.chosen_channels(channels)
+        chosen = self._positions(y) if channels is None else fitting.chosen_channels(channels, self.columns)
         if chosen is not None:
             steps = steps.for_channels(chosen, len(self.columns) or None)
         data, ignored = containers.to_planes("y", y, self.channel_axis, steps)
         if chosen is not None and len(chosen) != data.shape[1]:
-            raise InputError(f"channels names {len(chosen)}, but y has {data.shape[1]}: its shape is {tuple(y.shape)}")
+            raise InputError(
+                f"y must have {len(chosen)} along its axis of channels, but has {data.shape[1]}: its shape is"
+                f" {tuple(y.shape)}, and channel_axis is {self.channel_axis}. Add an axis, if y is one channel's"
+            )
         return containers.like(y, fitting.inverse(data, steps, ignored), self.channel_axis, ignored)
 
     def extra_repr(self) -> str:
@@ -225,8 +249,10 @@ class DataNormalizer(_Layer):
         missing_keys: list[str], unexpected_keys: list[str], error_msgs: list[str],
     ) -> None:  # fmt: skip
         steps = self._pipeline(self.statistics).steps
-        keys = [key for key in (*stored.keys(steps), stored.COLUMNS) if key and prefix + key in state_dict]
-        if local_metadata.get("version", 1) > 1:
+        keys = [key for key in (*stored.keys(steps), stored.CHANNELS) if key and prefix + key in state_dict]
+        if stored.CHANNELS in keys:  # A fit fixes every step.
+            missing_keys += [prefix + key for key in stored.keys(steps) if key and key not in keys]
+        elif local_metadata.get("version", 1) > 1:
             missing_keys += [prefix + key for key in stored.entries(steps, ()) if key not in keys]
         try:
             if keys:
@@ -256,22 +282,27 @@ class GroupNorm(torch.nn.GroupNorm):
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
+@torch.fx.wrap  # With the module, so that a traced graph follows `train` and `eval`.
+def _instance_norm(module: Any, input: Tensor) -> Tensor:
+    return instance_norm(
+        input, module._sides, module.num_features, module.running_mean, module.running_var, module.weight, module.bias,
+        module.training or not module.track_running_stats, module.momentum or 0.0, module.eps,
+    )  # fmt: skip
+
+
 class _InstanceNorm:
     """The forward of the three instance norms."""
 
     def forward(self: Any, input: Tensor) -> Tensor:
-        use_input_stats = self.training or not self.track_running_stats
-        momentum = 0.0 if self.momentum is None else self.momentum
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             batch = input if input.dim() == self._sides + 2 else input.unsqueeze(0)
             y = F.instance_norm(
-                batch, self.running_mean, self.running_var, self.weight, self.bias, use_input_stats, momentum, self.eps
-            )
+                batch, self.running_mean, self.running_var, self.weight, self.bias,
+                self.training or not self.track_running_stats, 0.0 if self.momentum is None else self.momentum,
+                self.eps,
+            )  # fmt: skip
             return y.view_as(input)
-        return instance_norm(
-            input, self._sides, self.num_features, self.running_mean, self.running_var,
-            self.weight, self.bias, use_input_stats, momentum, self.eps,
-        )  # fmt: skip
+        return _instance_norm(self, input)
 
 
 class InstanceNorm1d(_InstanceNorm, torch.nn.InstanceNorm1d):
@@ -319,6 +350,8 @@ def accelerate(model: Model) -> Model:
 
 
 def _why_nothing(model: torch.nn.Module) -> str:
+    if any(type(module).__name__.startswith("LazyInstanceNorm") for module in model.modules()):
+        return "its norms are lazy: call the model once first"
     kinds = {type(module) for module in model.modules() if isinstance(module, tuple(_DROP_INS))}
     if subclasses := sorted(kind.__name__ for kind in kinds if kind not in _DROP_INS.values()):
         return f"it leaves subclasses alone, such as {', '.join(subclasses)}"

@@ -65,7 +65,7 @@ def normalize(x=X, steps="center", **arguments):
         (lambda: normalize(channel_axis=4), "channel_axis .* 4"),
         (lambda: normalize(ignore_nan="yes"), "ignore_nan .* 'yes'"),
         (lambda: normalize(input_range=[(0, 1), (2, 3), (4, 5)]), re.escape("([lows], [highs])")),
-        (lambda: normalize(input_range=([0, 0, 5], [1, 1, 1])), "input_range must rise"),
+        (lambda: normalize(input_range=([0, 0, 5], [1, 1, 1])), "input_range must rise for channel 2"),
         (lambda: normalize(label=X[:, :2], across_data_and_label=True), r"across_data_and_label .* \(2, 2, 4, 5\)"),
         (lambda: normalize(label=X[:, :1], label_data_channel=3), "label_data_channel .* 3"),
         (lambda: normalize(label=X[:, :1], input_mean=[1, 2, 3]), "pass label_data_channel"),

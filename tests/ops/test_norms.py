@@ -4,6 +4,7 @@ import inspect
 
 import pytest
 import torch
+from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
 
 import demitasse as dt
 from tests.cases import LAYOUTS, arrange
@@ -127,6 +128,29 @@ def test_what_pytorch_refuses_is_refused_alike(name, arguments, shape):
         getattr(torch.nn, name)(*arguments)(torch.ones(shape))
     with pytest.raises(theirs.type):
         getattr(dt.nn, name)(*arguments)(torch.ones(shape))
+
+
+def test_a_traced_graph_follows_train_and_eval():
+    x = noise((3, 4, 5, 5), 0) * 3 + 5
+    graphs = [torch.fx.symbolic_trace(torch.nn.Sequential(nn.InstanceNorm2d(4, **TRACKED))) for nn in (torch.nn, dt.nn)]
+    for training in (False, True, False):
+        torch.testing.assert_close(*(graph.train(training)(x) for graph in graphs))
+
+
+def test_running_statistics_move_under_a_transform():
+    x, results = noise((3, 4, 5, 5), 0), []
+    for module in (nn.InstanceNorm2d(4, **TRACKED) for nn in (torch.nn, dt.nn)):
+        results.append([torch.func.grad(lambda x, module=module: module(x).pow(3).sum())(x), module.state_dict()])
+    torch.testing.assert_close(*results)
+
+
+def test_a_subclass_of_tensor_gets_pytorchs_norms():
+    x, results = noise((3, 4, 5, 5), 0), []
+    for nn in (torch.nn, dt.nn):
+        model = torch.nn.Sequential(nn.GroupNorm(2, 4), nn.InstanceNorm2d(4, affine=True))
+        call_for_per_sample_grads(model)(x).sin().sum().backward()
+        results.append([parameter.grad_sample for parameter in model.parameters()])
+    torch.testing.assert_close(*results)
 
 
 def small_model():

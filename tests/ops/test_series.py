@@ -137,8 +137,26 @@ def test_columns_are_matched_by_name():
     norm = dt.nn.DataNormalizer(STANDARD).fit(TRAIN)
     same(norm(TEST[["c", "a"]]), norm(TEST)[["c", "a"]])
     same(norm.inverse(norm(TEST)["b"]).to_frame(), TEST[["b"]])
-    with pytest.raises(ValueError, match="column 'd' is not one of those that were fitted"):
+    with pytest.raises(ValueError, match="column 'd' is not one of those"):
         norm(TEST.rename(columns={"c": "d"}))
+
+
+def test_a_named_label_takes_its_own_columns_statistics():
+    for across in (False, True):
+        norm = dt.nn.DataNormalizer(STANDARD, across_data_and_label=across).fit(TRAIN)
+        same(norm(TEST[["b", "a"]], TEST["b"])[1].to_frame(), norm(TEST)[["b"]])
+    with pytest.raises(ValueError, match="must have the columns of x"):
+        norm(TEST[["a", "b"]], TEST[["b", "c"]])
+    norm.across_data_and_label = False
+    same(norm(TEST[["a"]], TEST[["c"]])[1], norm(TEST)[["c"]])
+    np.testing.assert_allclose(norm.inverse(norm(TEST)["c"].to_numpy(), channels="c"), TEST["c"])
+
+
+def test_statistics_in_a_series_are_matched_by_name():
+    table, given = TEST[["c", "a"]], {"input_mean": TRAIN.mean(), "input_range": (TRAIN.min(), TRAIN.max())}
+    expected = ((TEST - TRAIN.mean() - TRAIN.min()) / (TRAIN.max() - TRAIN.min()))[["c", "a"]]
+    same(dt.data_normalize(table, ["center", "range"], **given), expected)
+    same(dt.nn.DataNormalizer(["center", "range"], **given)(table), expected)
 
 
 @pytest.mark.parametrize(
@@ -149,6 +167,12 @@ def test_columns_are_matched_by_name():
         (lambda: dt.nn.DataNormalizer("center").fit(with_gaps(TRAIN)), "channel 'a' has NaN: pass ignore_nan=True"),
         (lambda: dt.nn.DataNormalizer(["log", "center"]).fit(TRAIN.assign(b=0.0)), "'b', after 'log', has infinite"),
         (lambda: dt.nn.DataNormalizer("range", ignore_nan=True).fit(TRAIN.assign(c=np.nan)), "'c' has no values"),
+        (lambda: dt.nn.DataNormalizer("center").fit(TRAIN)(torch.ones(2, 3, 3)), "either of the last axes"),
+        (lambda: dt.nn.DataNormalizer("center").fit(TRAIN)(TRAIN.iloc[0]), "is a row of the table"),
+        (lambda: dt.nn.DataNormalizer("center").fit(TRAIN["a"])(TEST["b"]), "column 'b' is not one"),
+        (lambda: dt.nn.DataNormalizer("center").fit(torch.ones(5))(torch.ones(1, 2, 5)), "the fit is for 1 channel,"),
+        (lambda: dt.nn.DataNormalizer("center").fit(TRAIN[["a"]])(TEST[["a"]], TEST["b"]), "column 'b' is not one"),
+        (lambda: dt.data_normalize(TEST, "center", input_mean=TRAIN[["a", "b"]].mean()), "column 'c' is not one"),
         (lambda: dt.nn.DataNormalizer("center").fit(TRAIN[:0]), "no values to fit on"),
         (lambda: dt.nn.DataNormalizer("center").fit(TRAIN)(torch.ones(2, 4, 5)), "the fit is for 3 channels"),
     ],
@@ -179,6 +203,8 @@ def test_a_state_dict_of_other_steps_is_refused():
         dt.nn.DataNormalizer("range").load_state_dict(fitted.state_dict())
     with pytest.raises(RuntimeError, match=r"Missing key.*center_0"):
         fitted.load_state_dict(dt.nn.DataNormalizer("center").state_dict())
+    with pytest.raises(RuntimeError, match=r"Missing key.*stdev_1"):
+        dt.nn.DataNormalizer(STANDARD).load_state_dict(dict(fitted.state_dict()))
 
 
 def test_a_fitted_module_compiles_and_exports():

@@ -63,7 +63,7 @@ def totals(s: Block, n: Block, axis: tl.constexpr) -> Block:
 
 @triton.jit
 def merged(s: Block, count: Block, gain: Block) -> Block:
-    """Of each row's parts, whose shifts differ and that have `count` values in all, with each part's dy times its `gain`."""
+    """Of each row's `count` values, from parts whose shifts differ, with each part's dy times its `gain`."""
     n, own, d, d_d, dy, dy_d, low, high, n_low, n_high = s
     base = _highest(own, n > 0, 1)
     shift = _finite_or_zero(base + _total(d + n * (own - base), 1) / count)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, overload
 
+from torch import Tensor
+
 from demitasse._support.errors import InputError
 from demitasse.ops import arguments as check
 from demitasse.ops.layers.normalizer import containers, frames, labels, stages
@@ -107,6 +109,8 @@ def data_normalize(
             [    nan, -0.5000],
             [ 0.5000,  1.0000]])
     """
+    if type(x) is not Tensor and containers.has_columns(x, channel_axis):
+        input_mean, input_stdev, input_range = frames.aligned([input_mean, input_stdev, input_range], x)
     lowered = pipeline(steps, input_mean, input_stdev, input_range, output_range, ignore_channels, ignore_nan)
     across = check.flag("across_data_and_label", across_data_and_label)
     return normalize(x, label, lowered, channel_axis, across, label_data_channel)

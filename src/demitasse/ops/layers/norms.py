@@ -8,11 +8,27 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from demitasse._support.errors import InputError
+from demitasse._support.torch_private import PLAIN_TYPES, is_exporting, is_jit_tracing, is_transformed
 from demitasse.backends.descriptions import Rescale
 from demitasse.backends.spec import Spec, working_type
 from demitasse.ops import arguments as check
 from demitasse.ops.layers.rescale import RescalingOperation
 from demitasse.ops.operation import Arguments, Inputs, Operation
+
+
+def _pytorchs_instance_norm(
+    x: Tensor, mean: Tensor | None, variance: Tensor | None, weight: Tensor | None, bias: Tensor | None,
+    momentum: float, eps: float,
+) -> Tensor:  # fmt: skip
+    if is_exporting() or is_jit_tracing() or not x.is_cpu or len(x) > 1:
+        return F.instance_norm(x, mean, variance, weight, bias, True, momentum, eps)
+    # Flattened, as PyTorch 2.13's CPU gradient is wrong for one sample with a channels-last `dy`.
+    return F.instance_norm(x.flatten(2), mean, variance, weight, bias, True, momentum, eps).view_as(x)
+
+
+def _is_subclass(x: Tensor, weight: Tensor | None) -> bool:
+    """One such as DTensor knows PyTorch's norms, and not ours."""
+    return type(x) not in PLAIN_TYPES or (weight is not None and type(weight) not in PLAIN_TYPES)
 
 
 class _Norm(RescalingOperation):
@@ -30,8 +46,7 @@ class _Norm(RescalingOperation):
         weight, bias = [each.to(x.dtype) for each in weights] or (None, None)
         if groups:
             return F.group_norm(x, groups, weight, bias, eps)
-        # Flattened, as PyTorch 2.13's CPU gradient is wrong for one sample with a channels-last `dy`.
-        return F.instance_norm(x.flatten(2), None, None, weight, bias, eps=eps).view_as(x)
+        return _pytorchs_instance_norm(x, None, None, weight, bias, 0.0, eps)
 
     def has_kernel(self, inputs: Inputs, arguments: Arguments, needs_gradient: bool) -> bool:
         """The rest is left to the reference, which raises PyTorch's errors."""
@@ -78,6 +93,8 @@ def group_norm(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | Non
     data = check.tensor("input", x, 2)
     if groups < 1:
         raise InputError(f"num_groups must be at least 1, got {groups}")
+    if _is_subclass(data, weight):
+        return F.group_norm(data, groups, weight, bias, eps)
     dtype = data.dtype
     if dtype.itemsize == 2 and data.is_cuda and torch.is_autocast_enabled("cuda"):
         dtype = torch.float32  # As PyTorch's does there.
@@ -103,6 +120,8 @@ def instance_norm(
         warnings.warn(mismatch, stacklevel=2)
     if not use_input_stats:
         y = F.batch_norm(data, running_mean, running_var, weight, bias, eps=eps)
+    elif _is_subclass(data, weight) or (running_mean is not None and (is_transformed() or is_jit_tracing())):
+        y = _pytorchs_instance_norm(data, running_mean, running_var, weight, bias, momentum, eps)
     else:
         y = _normalize(data, 0, weight, bias, float(eps), data.dtype)
         if running_mean is not None and running_var is not None and data.numel():

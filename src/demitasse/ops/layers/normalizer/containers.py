@@ -40,10 +40,21 @@ def _restored(y: Tensor, axes: int, channel_axis: int | None) -> Tensor:
     return y.squeeze(0).movedim(0, channel_axis) if _is_one_sample(axes, channel_axis) else y.movedim(1, channel_axis)
 
 
+def _check_axis(planes: Tensor, pipeline: Pipeline) -> None:
+    """A fit on a DataFrame needs no `channel_axis`, but windows of its rows do."""
+    if pipeline.columns[0] is not None and planes.ndim == 3 and 1 < planes.shape[1] == planes.shape[2]:
+        raise InputError(
+            f"either of the last axes of shape {tuple(planes.shape)} could be the columns that were fitted: make the"
+            " DataNormalizer with channel_axis=-1 for (N, T, C), or channel_axis=1 for (N, C, T)"
+        )
+
+
 def to_planes(name: str, x: Any, channel_axis: int | None, pipeline: Pipeline) -> tuple[Tensor, tuple[int, ...]]:
     """The tensor, and its ignored channels. A pandas object's channels are its columns, unless the axis is given."""
     if isinstance(x, Tensor) or not frames.is_pandas(x):
         planes = _arranged(check.tensor(name, x, 1), channel_axis)
+        if pipeline.columns and channel_axis is None:
+            _check_axis(planes, pipeline)
         return planes, pipeline.ignored_among(planes.shape[1])
     if not has_columns(x, channel_axis):
         return to_planes(name, frames.to_array(name, x, ()), channel_axis, pipeline)

@@ -53,11 +53,16 @@ def fit(x: Tensor, pipeline: Pipeline, ignored: tuple[int, ...], names: Sequence
     return tuple(new.statistics if old.measures else () for old, new in zip(pipeline.steps, steps, strict=True))
 
 
-def chosen_channels(channels: int | Sequence[int]) -> list[int]:
+def chosen_channels(channels: int | str | Sequence[int | str], names: Sequence[str | None]) -> list[int]:
+    """Their positions."""
     given = frozen("channels", channels)
     if given == ():
         raise InputError("channels must name at least one")
-    return [check.integer("channels", c) for c in (given if isinstance(given, tuple) else (given,))]
+    each = given if isinstance(given, tuple) else (given,)
+    for c in each:
+        if isinstance(c, str) and names.count(c) != 1:
+            raise InputError(f"channels must be positions, or names of the columns that were fitted; got {c!r}")
+    return [names.index(c) if isinstance(c, str) else check.integer("channels", c) for c in each]
 
 
 def _inverse_stages(pipeline: Pipeline) -> list[Rescale | str]:

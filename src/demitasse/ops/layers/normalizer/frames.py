@@ -60,19 +60,42 @@ def from_array(given: Any, array: NDArray[Any], ignored: Sequence[int]) -> Any:
     return table
 
 
+def row_names(statistics: Any) -> tuple[str, ...]:
+    """Those of a Series such as `table.mean()`, unless its rows are merely numbered."""
+    if not is_pandas(statistics) or statistics.ndim != 1 or statistics.index.tolist() == list(range(len(statistics))):
+        return ()
+    return tuple(map(str, statistics.index.tolist()))
+
+
+def has_names(x: Any) -> bool:
+    return x.ndim == 2 or x.name is not None
+
+
 def positions(x: Any, known: tuple[str, ...]) -> list[int] | None:
-    """Where each column of `x` is among those that were fitted; or None, if they are just those."""
+    """Where each column of `x` is among those that statistics are for; or None, if they are just those."""
+    if x.ndim == 1 and len(x) == len(known) > 1 and tuple(map(str, x.index.tolist())) == known:
+        raise InputError("this Series is a row of the table, but a Series is read as a column: pass table.iloc[[n]]")
     names = column_names(x)
-    if names == known or (x.ndim == 1 and len(known) == 1):
+    if names == known or (len(known) == 1 and not has_names(x)):
         return None
     counts, places = Counter(known), {name: c for c, name in enumerate(known)}
     for name in names:
         if counts[name] != 1:
+            column = f"the column {name!r}" if has_names(x) else "a Series without a name"
             raise InputError(
-                f"the column {name!r} is not one of those that were fitted, {reprlib.repr(known)}, or is several of"
+                f"{column} is not one of those that the statistics are for, {reprlib.repr(known)}, or is several of"
                 " them: rename it, or pass an array to go by position"
             )
     return [places[name] for name in names]
+
+
+def aligned(statistics: Any, x: Any) -> Any:
+    """Statistics, or a pair of them, in the order of the columns of `x` if they have names."""
+    if isinstance(statistics, tuple | list):
+        return type(statistics)([aligned(each, x) for each in statistics])
+    names = row_names(statistics)
+    order = positions(x, names) if names else None
+    return statistics if order is None else statistics.iloc[order]
 
 
 def check_order(label: Any, x: Any) -> None:

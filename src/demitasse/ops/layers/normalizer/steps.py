@@ -49,6 +49,7 @@ class Pipeline(NamedTuple):
     needs_planes: str = ""  # The first step that has no meaning for a plane of one value.
     channels: int = 1  # How many the statistics are for. Those for one serve any number.
     source: str = ""  # What gave statistics for several channels.
+    columns: tuple[str | None, ...] = ()  # Those of a fit, whose statistics serve no other number of channels.
 
     def with_steps(self, steps: Iterable[Step], source: str = "") -> "Pipeline":
         steps = tuple(steps)
@@ -56,14 +57,23 @@ class Pipeline(NamedTuple):
         needing = [step.name for step in steps if step.measures or step.name in SERIES_STEPS]
         stages, first = _lower(steps, self.output_range), needing[0] if needing else ""
         return Pipeline(
-            self.output_range, self.ignored, self.gaps, steps, stages, first, channels, source or self.source
+            self.output_range,
+            self.ignored,
+            self.gaps,
+            steps,
+            stages,
+            first,
+            channels,
+            source or self.source,
+            self.columns,
         )
 
     def ignored_among(self, channels: int) -> tuple[int, ...]:
         """Check what is given by channel against the data's number of them, and give the ignored ones."""
-        if self.channels != channels and self.channels != 1:
+        if (wanted := len(self.columns) or self.channels) != channels and (wanted != 1 or self.columns):
             raise InputError(
-                f"{self.source} is for {self.channels} channels, but the data has {channels}: is channel_axis right?"
+                f"{self.source} is for {wanted} channel{'s' * (wanted > 1)}, but the data has {channels}:"
+                " is channel_axis right?"
             )
         if not self.ignored:
             return ()
@@ -155,8 +165,10 @@ def _rising(name: str, values: Any) -> Statistics:
     low, high = _numbers(name, values[0]), _numbers(name, values[1])
     if len(low) != len(high) and min(len(low), len(high)) > 1:
         raise InputError(f"{name} must have as many lows as highs, got {values!r}")
-    if min(_each(lambda low, high: high - low, low, high)) <= 0:
-        raise InputError(f"{name} must rise, got {values!r}")
+    spans = _each(lambda low, high: high - low, low, high)
+    if min(spans) <= 0:
+        where = f" for channel {spans.index(min(spans))}" if len(spans) > 1 else ""
+        raise InputError(f"{name} must rise{where}, got {values!r}")
     return low, high
 
 
@@ -180,7 +192,7 @@ def _given_statistics(mean: Any, stdev: Any, input_range: Any) -> tuple[dict[str
 
 def _pipeline(
     steps: Any, mean: Any, stdev: Any, input_range: Any, output_range: Any, ignored: Any, gaps: Any,
-    fitted: tuple[Statistics, ...], *_: Any,
+    fitted: tuple[Statistics, ...], columns: tuple[str | None, ...], *_: Any,
 ) -> Pipeline:  # fmt: skip
     (low, high), (given, source) = _rising("output_range", output_range), _given_statistics(mean, stdev, input_range)
     if len(low) + len(high) > 2:
@@ -190,8 +202,11 @@ def _pipeline(
         name = step.lower() if isinstance(step, str) else step
         check.one_of("each of steps", name, STEPS)
         checked.append(Step(name, (fitted[n] if fitted else ()) or given.get(name, ())))
-    channels = [check.integer("ignore_channels", c) for c in (ignored if isinstance(ignored, tuple) else (ignored,))]
-    settings = Pipeline(low + high, tuple(channels), check.flag("ignore_nan", gaps))
+    channels = [
+        check.integer("each position in ignore_channels", c)
+        for c in (ignored if isinstance(ignored, tuple) else (ignored,))
+    ]
+    settings = Pipeline(low + high, tuple(channels), check.flag("ignore_nan", gaps), columns=columns)
     return settings.with_steps(checked, "the fit" if fitted else source)
 
 
@@ -225,11 +240,11 @@ def _frozen_range(value: Any) -> Any:
 
 def pipeline(
     steps: Any, mean: Any, stdev: Any, input_range: Any, output_range: Any, ignored: Any, gaps: Any = False,
-    fitted: tuple[Statistics, ...] = (),
+    fitted: tuple[Statistics, ...] = (), columns: tuple[str | None, ...] = (),
 ) -> Pipeline:  # fmt: skip
     """Check the arguments of `data_normalize` that do not depend on the data, and lower the steps.
 
-    `fitted` has statistics for each step, which take the place of those that are given.
+    `fitted` has statistics for each step, which take the place of those that are given; and `columns` are theirs.
     """
     ignored = ignored if type(ignored) is tuple else frozen("ignore_channels", ignored)
     given = (
@@ -241,6 +256,7 @@ def pipeline(
         ignored,
         gaps,
         fitted,
+        columns,
     )
     if is_dynamo_compiling():
         return _pipeline(*given)

@@ -1,7 +1,7 @@
 """A DataNormalizer's entries in a state dict.
 
-Version 2 has, for each step with fixed statistics, a float64 tensor of its rows under a name such as `center_0`; and
-after a fit on a pandas object `column_names`, a JSON list in bytes. Version 1 has no entries.
+Version 2 has, for each step with fixed statistics, a float64 tensor of its rows under a name such as `center_0`.
+After a fit it has `channels`, a JSON list in bytes of each one's name, or of nulls. Version 1 has no entries.
 """
 
 import json
@@ -14,7 +14,7 @@ from demitasse._support.errors import InputError
 from demitasse.ops.layers.normalizer.steps import ROWS, Statistics, Step
 
 VERSION = 2
-COLUMNS = "column_names"
+CHANNELS = "channels"
 
 
 def keys(steps: Sequence[Step]) -> list[str]:
@@ -22,14 +22,14 @@ def keys(steps: Sequence[Step]) -> list[str]:
     return [f"{step.name}_{n}" if step.name in ROWS else "" for n, step in enumerate(steps)]
 
 
-def entries(steps: Sequence[Step], columns: Sequence[str]) -> dict[str, Tensor]:
+def entries(steps: Sequence[Step], columns: Sequence[str | None]) -> dict[str, Tensor]:
     found = {}
     for key, step in zip(keys(steps), steps, strict=True):
         if step.statistics:
             rows = [torch.tensor(row, dtype=torch.float64, device="cpu") for row in step.statistics]
             found[key] = torch.stack(torch.broadcast_tensors(*rows))
     if columns:
-        found[COLUMNS] = torch.tensor(list(json.dumps(columns).encode()), dtype=torch.uint8, device="cpu")
+        found[CHANNELS] = torch.tensor(list(json.dumps(columns).encode()), dtype=torch.uint8, device="cpu")
     return found
 
 
@@ -41,13 +41,13 @@ def _statistics(key: str, rows: object, step: str) -> Statistics:
     return tuple([tuple(map(float, row)) for row in rows.tolist()])
 
 
-def read(given: dict[str, Tensor], steps: Sequence[Step]) -> tuple[tuple[Statistics, ...], tuple[str, ...]]:
+def read(given: dict[str, Tensor], steps: Sequence[Step]) -> tuple[tuple[Statistics, ...], tuple[str | None, ...]]:
     """Each step's statistics, which are its own where none are given; and the columns' names."""
     statistics = tuple(
         _statistics(key, given[key], step.name) if key and key in given else step.statistics
         for key, step in zip(keys(steps), steps, strict=True)
     )
-    columns = tuple(json.loads(bytes(map(int, given[COLUMNS].tolist())))) if COLUMNS in given else ()
+    columns = tuple(json.loads(bytes(map(int, given[CHANNELS].tolist())))) if CHANNELS in given else ()
     counts = {len(row) for rows in statistics for row in rows if len(row) > 1} | ({len(columns)} - {0})
     if len(counts) > 1:
         raise InputError(f"the statistics are for different numbers of channels: {sorted(counts)}")
