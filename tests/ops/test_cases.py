@@ -95,6 +95,18 @@ def test_a_transposed_input_matches_the_reference(case):
     assert_matches_reference(case, case.input().mT.contiguous().mT, "numba")
 
 
+@pytest.mark.parametrize("layout", LAYOUTS[:2])
+@pytest.mark.parametrize("case", [case("mvn", 2, 7, 401, 403), case("norm", 9, 960, 16, 16, groups=32)], ids=str)
+def test_a_result_that_bypasses_the_cache_is_whole(case, layout):
+    from demitasse.backends.numba.layers import rescale  # The GPU check runs this file without Numba.
+    from demitasse.backends.numba.runtime import launch
+
+    results = []
+    with mock.patch.object(rescale, "written", lambda *given: results.append(launch.written(*given)) or results[-1]):
+        assert_matches_reference(case, case.input(layout=layout), "numba")
+    assert {type(result) for result in results} == {launch._Streamed}
+
+
 INDEXED = [
     case("lrn", 2, 7, 5, 9),
     case("lrn", 2, 3, 9, 11, size=3, region="within_channel"),

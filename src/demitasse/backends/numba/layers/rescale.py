@@ -19,7 +19,8 @@ from demitasse.backends.plan import Buffer, Plan
 from demitasse.backends.spec import working_type
 
 _LONG = 256  # Planes from this length on are measured and rescaled in one loop.
-_SHORT_IN_GROUPS = 768
+_SHORT_IN_GROUPS = 768  # Up to this length, planes are measured set by set.
+_CACHED_BYTES = 15 << 20  # With more in all its tensors, bypassing the cache gains more than the next layer loses.
 _UNUSED = np.zeros(1)  # Stands for a tensor that a launch does not have.
 
 
@@ -73,7 +74,8 @@ class Job:
         )
         types = [other.dtype if other else _UNUSED for other in others]
         work = Work._make([*types, *tables, self._constants, phase, ignored_channels(x.spec, ignored)])
-        arguments = x.dtype, dy.dtype, written(out.spec, self._is_aligned and not ignored), self.groups, work, self.mode
+        result = written(out.spec, self._is_aligned and not ignored, _CACHED_BYTES // (2 + self.mode.backward))
+        arguments = x.dtype, dy.dtype, result, self.groups, work, self.mode
         items = self._count if phase == BOTH else self.groups.all_parts
         launch = Launch(self._kernel, *arguments, items=items, cost=self._cost, lanes=self._lanes)
         self._plan.add(launch, x, dy, out, *filter(None, others))

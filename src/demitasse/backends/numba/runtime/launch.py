@@ -23,7 +23,7 @@ from demitasse.backends.spec import Spec, working_type
 
 FAILURE = "PyTorch's thread pool could not run a kernel"
 _GRAIN = 12_000  # Values of the cheapest kind that are worth waking another thread for.
-_STREAMED_BYTES = 24 << 20
+_STREAMED_BYTES = 24 << 20  # A result this large would not stay in the cache.
 
 _library = next((Path(torch.__file__).parent / "lib").glob("*torch_cpu.[sd][oyl]*"))
 parallel_for = ctypes.CDLL(str(_library)).torch_parallel_for  # Part of PyTorch's stable C interface.
@@ -55,9 +55,9 @@ class _Streamed(NamedTuple):
     dtype: torch.dtype
 
 
-def written(spec: Spec, once: bool = True) -> torch.dtype | _Streamed:
-    """Stands for a result. One that is written once, and is too large to stay in the cache, bypasses it."""
-    streams = once and spec.dtype.itemsize > 2 and spec.size * spec.dtype.itemsize >= _STREAMED_BYTES
+def written(spec: Spec, once: bool = True, least: int = _STREAMED_BYTES) -> torch.dtype | _Streamed:
+    """Stands for a result. One that is written once, and has `least` bytes or more, bypasses the cache."""
+    streams = once and spec.dtype.itemsize > 2 and spec.size * spec.dtype.itemsize >= least
     return _Streamed(spec.dtype) if streams else spec.dtype
 
 
