@@ -169,6 +169,8 @@ PRIVATE = [
     case("detection", 1, 77, 2, code="CORNER", most=1000, kept=-1),
     case("outliers", 7, 3, 40, 211, values=("nan", "-inf", -3e38, -9999, 40)),
     case("outliers", 3, 5, values=(1e4,)),
+    case("moments", 3, 37, 17, 19),
+    case("moments", 1, 3, 131, 141),
     case("squared_distance", 1, 19, 23, 29),
     case("squared_distance", 1, 3, 3),
     case("boxes", 1, 5, 9, 11, edges=((1, 8, 0, 7),)),

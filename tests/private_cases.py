@@ -6,6 +6,7 @@ import torch
 from demitasse.backends.descriptions import IDENTITY, RELU, Activation, Convolution, Filters, Pooling, Window
 from demitasse.backends.plan import freeze
 from demitasse.ops.layers.norms import group_norm, instance_norm
+from demitasse.ops.layers.norms import moments as running_moments
 from demitasse.ops.nets import concatenate as concatenation
 from demitasse.ops.nets import convolution as convolutions
 from demitasse.ops.nets import copies, views
@@ -44,6 +45,10 @@ def norm(x, groups=0, affine=True):
     if groups:
         return group_norm(x, groups, weight, bias, 1e-5)
     return instance_norm(x, x.ndim - 2, x.shape[1], None, None, weight, bias, True, 0.0, 1e-5)
+
+
+def moments(x):
+    return running_moments.run((x,))
 
 
 def _pair(value):

@@ -26,7 +26,7 @@ def test_four_threads_get_the_same_bits():
     expected = run_all()
     with ThreadPoolExecutor(4) as pool:
         for results in pool.map(run_all, range(24)):
-            torch.testing.assert_close(results, expected, rtol=0, atol=0)
+            torch.testing.assert_close(results, expected, rtol=0, atol=0, equal_nan=True)
 
 
 @forks
@@ -36,7 +36,7 @@ def test_forked_data_loader_workers_get_the_same_values():
         range(4), collate_fn=run_all, num_workers=2, multiprocessing_context="fork", timeout=120
     )
     for results in loader:
-        torch.testing.assert_close(results, expected, rtol=0, atol=0)
+        torch.testing.assert_close(results, expected, rtol=0, atol=0, equal_nan=True)
 
 
 def _as_arrays():
@@ -47,7 +47,8 @@ def _as_arrays():
 def test_a_plain_fork_does_not_wait_for_the_parents_threads():
     expected = run_all()
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        torch.testing.assert_close([torch.tensor(y) for y in pool.apply_async(_as_arrays).get(120)], expected)
+        results = [torch.tensor(y) for y in pool.apply_async(_as_arrays).get(120)]
+    torch.testing.assert_close(results, expected, equal_nan=True)  # Gaps stay gaps.
 
 
 IN_A_POOL = """
