@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test test-all lint quick-tests slow-tests bench bench-nets bench-corners bench-style gpu-check schema
@@ -46,10 +46,11 @@ schema: .venv/installed-test
 	$(BIN)/python -m grpc_tools.protoc -Isrc --descriptor_set_out=src/demitasse/net/formats/caffe.binpb demitasse/net/formats/caffe.proto
 
 # Uses the libraries that $(PYTHON) already has.
+gpu-check: PYTHON = python3
 gpu-check:
 	PYTHONPATH=src $(PYTHON) -m benchmarks.gpu $(ARGS)
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: pyproject.toml constraints.txt .python-version
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt -e .
 	touch $@

@@ -10,7 +10,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 40
     # Debian's Chromium is a plain package, where Ubuntu's is a snap.
-    container: python:3.11-bookworm
+    container: python:3.14-bookworm
     env:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, Final, Self, TypeVar, overload
+from typing import Any, Final, Self, overload
 
 import torch
 import torch.nn.functional as F
@@ -39,8 +39,6 @@ __all__ = [
 
 for _function in ("gram", "group_norm", "local_response_norm", "lrn", "mvn", "normalize", "tv_loss"):
     torch.fx.wrap(_function)  # One node in a traced graph, like PyTorch's own layers.
-
-Model = TypeVar("Model", bound=torch.nn.Module)
 
 
 class _Layer(torch.nn.Module):
@@ -329,7 +327,7 @@ _DROP_INS: dict[type, type] = {
 }
 
 
-def accelerate(model: Model) -> Model:
+def accelerate[Model: torch.nn.Module](model: Model) -> Model:
     """Swap each `GroupNorm`, `InstanceNorm` and `LocalResponseNorm` in `model` for ours, in place; return the model.
 
     Parameters, hooks and references to the modules stay the same objects, so an optimiser keeps working. Subclasses,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import chain, repeat
 from operator import contains, itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -12,8 +12,6 @@ from torch._compile import _disable_dynamo
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.nn.modules import module as _module
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 PLAIN_TYPES = {Tensor, torch.nn.Parameter}
 
@@ -26,7 +24,7 @@ _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_p
 _hook_tables = itemgetter(*_HOOKS)
 
 
-def constant_when_compiled(function: Function) -> Function:
+def constant_when_compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """`torch.compiler.assume_constant_result`, which would import the compiler at once."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function

@@ -56,7 +56,7 @@ def in_float64(x: Tensor) -> Tensor:
     return (x.cpu() if x.is_mps else x).double()  # Apple's GPUs have no float64.
 
 
-def like(given: Data, y: Tensor) -> Data:
+def like[Given: (Tensor, NDArray[Any])](given: Given, y: Tensor) -> Given:
     """`y` as the kind of array that was given; for integers, in float32."""
     if isinstance(given, Tensor):
         return y if y.dtype is not torch.float64 or given.is_floating_point() else y.float().to(given.device)

@@ -1,11 +1,11 @@
 """Arithmetic that the kernels share."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import triton
 import triton.language as tl
 
-Block: TypeAlias = tl.tensor  # Any run-time value, or a tuple of them, in a kernel's annotations.
+type Block = tl.tensor  # Any run-time value, or a tuple of them, in a kernel's annotations.
 
 _SPECIAL_EXPONENTS = (0, 1, 2, -1, 0.5, -0.5, -0.75)
 

@@ -1,7 +1,7 @@
 """What every layer is, and the register of types."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,7 +13,6 @@ from demitasse.net.formats.schema import Settings, settings
 from demitasse.net.layers.checks import MANY, Blame, require
 from demitasse.net.limits import Shape
 
-Kind = TypeVar("Kind", bound="type[Layer]")
 BUILT_IN: dict[str, "type[Layer]"] = {}
 REGISTERED: dict[str, "type[Layer]"] = {}
 
@@ -157,7 +156,7 @@ def type_key(name: str) -> str:
     return name.lower().replace("_", "")
 
 
-def built_in(*names: str) -> Callable[[Kind], Kind]:
+def built_in[Kind: type[Layer]](*names: str) -> Callable[[Kind], Kind]:
     def register(kind: Kind) -> Kind:
         kind.names = names
         BUILT_IN.update(dict.fromkeys(map(type_key, names), kind))
@@ -166,7 +165,7 @@ def built_in(*names: str) -> Callable[[Kind], Kind]:
     return register
 
 
-def register_layer(name: str) -> Callable[[Kind], Kind]:
+def register_layer[Kind: type[Layer]](name: str) -> Callable[[Kind], Kind]:
     """A decorator that makes a subclass of `Layer` run the type `name`, in nets that are loaded later.
 
     It can replace a built-in type. For a `Python` layer, `name` is its `module.layer`.

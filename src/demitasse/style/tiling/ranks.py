@@ -4,15 +4,13 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from demitasse._support.errors import InputError
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -33,7 +31,7 @@ class Ranks(NamedTuple):
             raise InputError("distributed=True needs torch.distributed.init_process_group first")
         return cls(dist.get_rank(), dist.get_world_size())
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
+    def share[T](self, items: Sequence[T]) -> Sequence[T]:
         return items[self.own :: self.number]
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
@@ -49,7 +47,7 @@ class Ranks(NamedTuple):
             with _connected():
                 dist.broadcast(x, 0)
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Each rank's."""
         values: list[Any] = [value] * self.number
         if self.number > 1:

@@ -9,7 +9,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -121,10 +121,7 @@ class Launch:
             raise RuntimeError(FAILURE)
 
 
-Made = TypeVar("Made")
-
-
-def cached(make: Callable[..., Made]) -> Callable[..., Made]:
+def cached[Made](make: Callable[..., Made]) -> Callable[..., Made]:
     """For a function that makes launches from shapes alone. A net's layers, and its sizes, share many."""
     by_threads = functools.lru_cache(1024)(lambda threads, *arguments: make(*arguments))
     return lambda *arguments: by_threads(torch.get_num_threads(), *arguments)
