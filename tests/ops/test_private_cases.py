@@ -16,7 +16,7 @@ from tests.cases import LAYOUTS, PRIVATE, TESTED
 from tests.oracle import assert_close, fenced_outputs
 
 each_case = pytest.mark.parametrize("case", PRIVATE, ids=str)
-ONLY_AT_ONCE = "detection", "roi_pooling", "outliers", "squared_distance", "boxes"
+ONLY_AT_ONCE = "detection", "roi_pooling", "outliers", "squared_distance", "boxes", "moments"
 
 
 @contextmanager
