@@ -9,6 +9,7 @@ from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
 import demitasse as dt
 from tests.cases import LAYOUTS, arrange
 from tests.oracle import BACKENDS, assert_close, fenced_outputs, placed
+from tests.processes import torchscript
 
 AFFINE, TRACKED = {"affine": True}, {"affine": True, "track_running_stats": True}
 NORMS = [
@@ -160,7 +161,12 @@ def small_model():
 
 
 @pytest.mark.parametrize(
-    "wrap", [lambda m: m, torch.jit.script, lambda m: torch.compile(m, fullgraph=True, backend="aot_eager")]
+    "wrap",
+    [
+        lambda m: m,
+        pytest.param(lambda m: torch.jit.script(m), marks=torchscript),
+        lambda m: torch.compile(m, fullgraph=True, backend="aot_eager"),
+    ],
 )
 def test_an_accelerated_model_trains_as_before_with_its_optimiser(wrap):
     states = []

@@ -13,6 +13,7 @@ from demitasse.ops.layers import gram, lrn, norms, rescale, series, tv_loss
 from tests.cases import IMAGENET, LAYOUTS, arrange, case
 from tests.oracle import assert_close
 from tests.private_cases import norm_weights
+from tests.processes import torchscript
 
 SHAPE = 2, 3, 3, 4
 SMALL = [
@@ -162,10 +163,11 @@ def test_an_export_has_free_sizes_and_needs_only_pytorch(strict):
 
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit")
-def test_traces_hold_the_computation_and_not_its_result():
+@pytest.mark.parametrize("tracer", [pytest.param("jit", marks=torchscript), "fx"])
+def test_traces_hold_the_computation_and_not_its_result(tracer):
     model, x = Everything(), SMALL[-1].input()
-    for traced in (torch.jit.trace(model, x, strict=False), torch.fx.symbolic_trace(model)):
-        torch.testing.assert_close(list(traced(x.flip(0))), model(x.flip(0)))
+    traced = torch.jit.trace(model, x, strict=False) if tracer == "jit" else torch.fx.symbolic_trace(model)
+    torch.testing.assert_close(list(traced(x.flip(0))), model(x.flip(0)))
 
 
 @each_layer

@@ -7,6 +7,7 @@ from torch.nn.modules import module as modules
 from torch.utils.flop_counter import FlopCounterMode
 
 from demitasse._support import torch_private as private
+from tests.processes import torchscript
 
 
 def seen_under(transform, question):
@@ -24,6 +25,7 @@ def test_is_eager_and_is_transformed():
         assert not private.is_eager()
 
 
+@torchscript
 def test_is_jit_tracing():
     assert not private.is_jit_tracing()
     assert seen_under(lambda function: lambda x: torch.jit.trace(function, x), private.is_jit_tracing)

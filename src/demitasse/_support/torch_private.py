@@ -30,9 +30,10 @@ def constant_when_compiled[Function: Callable[..., Any]](function: Function) -> 
     return function
 
 
+@constant_when_compiled
 def is_exporting() -> bool:
-    """In PyTorch 2.11, `torch.compiler.is_exporting` is true under `torch.compile` too."""
-    return torch.compiler._is_exporting_flag
+    """Asked outside the compiler, which in PyTorch 2.11 would answer True for `torch.compile` too."""
+    return torch.compiler.is_exporting()
 
 
 def is_transformed() -> bool:
