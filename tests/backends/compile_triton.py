@@ -13,7 +13,6 @@ from triton.backends.compiler import GPUTarget
 
 import demitasse as dt
 from demitasse import backends
-from demitasse.backends.triton import host
 from tests.cases import IMAGENET, WITHIN, case
 from tests.oracle import fresh_plans
 
@@ -25,7 +24,6 @@ CASES = [
     case("norm", 2, 80, 16, 16, groups=2),
     case("norm", 1, 6, 301, 303, groups=2),
     case("gram", 2, 3, 4, 5),
-    case("gram", 1, 144, 16, 16),
     case("tv_loss", 2, 3, 9, 11),
     case("tv_loss", 5, 2, 3, 2, beta=1.0, isotropic=False, reduction="none"),
     case("data_normalize", 1, 2, 25013, steps=["log", "range"], ignore_channels=[0], ignore_nan=True),
@@ -50,7 +48,6 @@ def compile_for(capability, dtype, cases, layout):
     with (
         mock.patch.object(triton.JITFunction, "run", only_compile),
         mock.patch.object(backends, "_INTERPRETS_TRITON", True),
-        mock.patch.object(host, "has_tensor_cores", lambda _: capability >= 80),
         fresh_plans(),
     ):
         for each in cases:

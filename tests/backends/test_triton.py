@@ -3,8 +3,10 @@
 import json
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
+import torch
 
 import demitasse
 from tests.cases import DTYPES
@@ -46,6 +48,23 @@ with warnings.catch_warnings(record=True, action="always") as seen:
     *found, warning, info = python("-c", code, TRITON_INTERPRET="0", **places).split("|")
     assert found == ["reference", "reference", "1"]
     assert "Failed to find C compiler" in info and warning.endswith(info)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "capability", "operand"),
+    [
+        (torch.bfloat16, (7, 5), torch.float32),
+        (torch.bfloat16, (8, 0), torch.bfloat16),
+        (torch.float16, (7, 5), torch.float16),
+    ],
+)
+def test_gram_gives_cublas_only_types_that_the_device_multiplies(dtype, capability, operand):
+    from demitasse.backends.triton import gram
+
+    rows = mock.Mock(dtype=dtype, device=torch.device("cuda"), float=lambda: mock.Mock(dtype=torch.float32))
+    with mock.patch("torch.cuda.get_device_capability", return_value=capability), mock.patch("torch.bmm") as bmm:
+        gram._products(rows)
+    assert bmm.call_args.args[0].dtype == operand
 
 
 def test_a_cpu_tensor_is_refused_without_the_interpreter():

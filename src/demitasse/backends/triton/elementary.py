@@ -1,11 +1,12 @@
 """Arithmetic that the kernels share."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import triton
 import triton.language as tl
 
-type Block = tl.tensor  # Any run-time value, or a tuple of them, in a kernel's annotations.
+# Any run-time value, or a tuple of them, in a kernel's annotations.
+Block: TypeAlias = tl.tensor  # noqa: UP040 (Triton's compiler refuses a `type` alias)
 
 _SPECIAL_EXPONENTS = (0, 1, 2, -1, 0.5, -0.5, -0.75)
 

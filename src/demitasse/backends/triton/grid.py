@@ -11,8 +11,6 @@ from demitasse.backends.spec import Spec
 from demitasse.backends.triton.elementary import Block
 from demitasse.backends.triton.launch import types_for
 
-WIDTHS = 128, 64, 32
-
 
 def tiling(x: Spec, height: int, width: int, tile: int, stack: int = 1) -> tuple[int, dict[str, Any]]:
     """The number of programs and their arguments, for `x` as slabs of `height` rows of `width` values.
@@ -21,7 +19,8 @@ def tiling(x: Spec, height: int, width: int, tile: int, stack: int = 1) -> tuple
     """
     rows = x.size // (width * height) * ceil_div(height, stack)
     # As wide as 128 values, unless a narrower tile leaves fewer lanes idle.
-    columns = min(WIDTHS, key=lambda n: max(round_up(width, n) / width, 1.1)) if width > 32 else power_of_two(width)
+    columns = min((128, 64, 32), key=lambda n: max(round_up(width, n) / width, 1.1))
+    columns = columns if width > 32 else power_of_two(width)
     columns = max(columns, min(tile // power_of_two(rows), power_of_two(width)))
     arguments = {"rows": rows, "height": height, "width": width, "ROWS": tile // columns, "COLUMNS": columns}
     return ceil_div(rows, tile // columns) * ceil_div(width, columns), arguments | types_for(x)

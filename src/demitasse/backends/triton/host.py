@@ -20,9 +20,9 @@ def fault(device: torch.device) -> str | None:
     return None
 
 
-def has_tensor_cores(device: torch.device) -> bool:
-    """Those of Ampere or later, which multiply bfloat16 and TF32."""
-    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+def multiplies(dtype: torch.dtype, device: torch.device) -> bool:
+    """Whether cuBLAS takes a 16-bit type. bfloat16 came with Ampere."""
+    return device.type == "cuda" and (dtype == torch.float16 or torch.cuda.get_device_capability(device)[0] >= 8)
 
 
 def describe() -> str:

@@ -17,9 +17,9 @@ from demitasse.backends.triton.grid import locate, neighbour, tiling
 from demitasse.backends.triton.launch import launcher
 
 _TILE = 2048
-WARPS = 8
-STACK = 8
-STACKED_TILE = 256
+_WARPS = 8
+_STACK = 8  # Rows that one thread takes where their windows overlap.
+_STACKED_TILE = 256
 _UNROLLED = tl.constexpr(9)  # The most values in a small window.
 
 
@@ -52,18 +52,11 @@ def _window_sum(
 
 @triton.jit
 def _t(
-    x: Block,
-    place: Block,
-    down: tl.constexpr,
-    along: tl.constexpr,
-    stride: Block,
-    a: Block,
-    k: Block,
-    WINDOW: tl.constexpr,
-) -> Block:
-    return k + a * _window_sum(
-        x, place, WINDOW[0] + down, WINDOW[2] + along, stride, WINDOW[1], WINDOW[3], True, a.dtype
-    )
+    x: Block, place: Block, down: tl.constexpr, along: tl.constexpr, stride: Block,
+    a: Block, k: Block, WINDOW: tl.constexpr,
+) -> Block:  # fmt: skip
+    squares = _window_sum(x, place, WINDOW[0] + down, WINDOW[2] + along, stride, WINDOW[1], WINDOW[3], True, a.dtype)
+    return k + a * squares
 
 
 @triton.jit
@@ -124,11 +117,11 @@ def _launcher(
         height, length, stride = x.channels, 1, x.positions
     top, left = -min(before, height - 1), -min(before, length - 1)
     tall, wide = min(after, height - 1) + 1 - top, min(after, length - 1) + 1 - left
-    stack = min(STACK // (2 if wide > 1 else 1), height) if tall > 1 and tall * wide <= _UNROLLED.value else 1
-    tile = STACKED_TILE if stack > 1 else _TILE // 2 if result == "dx" else _TILE
+    stack = min(_STACK // (2 if wide > 1 else 1), height) if tall > 1 and tall * wide <= _UNROLLED.value else 1
+    tile = _STACKED_TILE if stack > 1 else _TILE // 2 if result == "dx" else _TILE
     programs, arguments = tiling(x, height, length * stride, tile, stack)
     window = {"stride": stride, "TOP": top, "TALL": tall, "LEFT": left, "WIDE": wide, "RESULT": result, "STACK": stack}
-    return launcher(_lrn, programs, WARPS, a=a, k=k, **exponent(-beta), **window, **arguments), tall * wide
+    return launcher(_lrn, programs, _WARPS, a=a, k=k, **exponent(-beta), **window, **arguments), tall * wide
 
 
 def forward(plan: Plan, x: Buffer, y: Buffer, *arguments: Any) -> None:

@@ -14,9 +14,7 @@ from demitasse.backends.spec import Spec
 from demitasse.backends.triton.elementary import Block
 from demitasse.backends.triton.launch import launcher, types_for
 
-TILE = 4096
-LINE = 128  # Bytes in a line of the cache.
-PER_THREAD = 16
+_LINE = 128  # Bytes in a line of the cache.
 
 
 class Tiling(NamedTuple):
@@ -26,7 +24,7 @@ class Tiling(NamedTuple):
     width: int
     group: int  # How many of those planes are used.
     steps: int = 1  # Tiles in a piece.
-    per_thread: int = 0  # Values of a tile.
+    per_thread: int = 16  # Values of a tile.
 
     @property
     def groups(self) -> int:
@@ -40,13 +38,12 @@ class Tiling(NamedTuple):
     def launcher(self, kernel: Any, **arguments: Any) -> Launch:
         sizes = {"planes": self.planes.number, "positions": self.planes.positions, "stride": self.planes.stride}
         tile = {"GROUP": self.group, "POSITIONS": self.positions, "PLANES": self.width}
-        warps = min(max(self.positions * self.width // (32 * (self.per_thread or PER_THREAD)), 1), 32)
+        warps = min(max(self.positions * self.width // (32 * self.per_thread), 1), 32)
         return launcher(kernel, self.groups * self.pieces, warps, **sizes, **tile, **types_for(self.x), **arguments)
 
 
-def tiling(x: Spec, planes: Planes, tile: int = 0, line: int = 0) -> Tiling:
+def tiling(x: Spec, planes: Planes, tile: int = 4096, line: int = _LINE) -> Tiling:
     """Tiles of at most `tile` values, which take `line` bytes of each channels-last position."""
-    tile, line = tile or TILE, line or LINE
     abreast = min(power_of_two(planes.stride), line // x.dtype.itemsize)
     positions = min(power_of_two(planes.positions), tile // abreast)
     width = max(min(tile, 1024) // positions, abreast)

@@ -16,25 +16,20 @@ from demitasse.backends.triton import rescale_kernels, statistics
 from demitasse.backends.triton.launch import Table, launcher, types_for
 from demitasse.backends.triton.planes import Tiling, tiling
 
-HELD = 1 << 16  # Bytes that a program can hold in registers, with room to work.
-HELD_PER_THREAD = 32
-CACHED = 1 << 18
-LOOP_TILE = 8192
-LOOP_PER_THREAD = 8
-NARROW = 64
-SPLIT_TILE = 2048
-SPLIT_PER_THREAD = 8
-PROGRAMS = 1024
-UNROLL = 2
-HINT = "evict_first"
+_HELD = 1 << 16  # Bytes that a program can hold in registers, with room to work.
+_CACHED = 1 << 18  # Bytes of each running program that the second-level cache can keep.
+_LOOP_TILE = 1 << 15  # Bytes of a tile, for sets that are read twice.
+_SPLIT_TILE = 2048  # Values of a tile, for sets that are cut into pieces.
+_NARROW = 64  # Bytes of each channels-last position, for a program that takes whole sets.
+_PROGRAMS = 1024  # Enough to fill a large device.
 _MOST_STEPS = 32  # The first tile's mean is the shift, whose error grows with the steps.
-_MERGED = 2048
+_MERGED = 2048  # Parts that one program merges.
 
 
 def _whole_sets(x: Spec, planes: Planes, pool: int, tile: int) -> Tiling | None:
     """Tiles in which a program has all of its sets."""
     if pool == 1:
-        tiles = tiling(x, planes, tile, NARROW)
+        tiles = tiling(x, planes, tile, _NARROW)
     elif pool <= 256:
         width = power_of_two(pool)
         tiles = Tiling(x, planes, min(power_of_two(planes.positions), max(tile // width, 1)), width, pool)
@@ -45,24 +40,18 @@ def _whole_sets(x: Spec, planes: Planes, pool: int, tile: int) -> Tiling | None:
 
 def _tiles(x: Spec, planes: Planes, pool: int, how: Rescale, backward: bool) -> tuple[Tiling, bool]:
     """How to measure, and whether the same programs then apply."""
-    size = working_type(x.dtype).itemsize * (1 + backward)
-    held = _whole_sets(x, planes, pool, HELD // size)
+    reads = 1 + backward
+    size = working_type(x.dtype).itemsize * reads
+    held = _whole_sets(x, planes, pool, _HELD // size)
     if held and held.steps == 1:
-        values = held.positions * held.width
-        return held._replace(
-            per_thread=max(HELD_PER_THREAD // (1 + backward) if values > 4096 else 16 // (1 + backward), 1)
-        ), True
-    looped = _whole_sets(x, planes, pool, LOOP_TILE * 4 // size)
-    if (
-        looped
-        and not how.gaps
-        and looped.group * planes.positions * x.dtype.itemsize * (1 + backward) <= CACHED
-        and looped.steps <= 2 * _MOST_STEPS
-    ):
-        return looped._replace(per_thread=max(LOOP_PER_THREAD * 4 // size, 1)), True
-    tiles = tiling(x, planes, SPLIT_TILE)
-    steps = 1 if how.gaps else min(ceil_div(tiles.groups * tiles.pieces, PROGRAMS), _MOST_STEPS, tiles.pieces)
-    return tiles._replace(steps=steps, per_thread=SPLIT_PER_THREAD), False
+        return held._replace(per_thread=(32 if held.positions * held.width > 4096 else 16) // reads), True
+    looped = None if how.gaps else _whole_sets(x, planes, pool, _LOOP_TILE // size)
+    is_cached = looped and looped.group * planes.positions * x.dtype.itemsize * reads <= _CACHED
+    if looped and is_cached and looped.steps <= 2 * _MOST_STEPS:
+        return looped._replace(per_thread=32 // size), True
+    tiles = tiling(x, planes, _SPLIT_TILE)
+    steps = 1 if how.gaps else min(ceil_div(tiles.groups * tiles.pieces, _PROGRAMS), _MOST_STEPS, tiles.pieces)
+    return tiles._replace(steps=steps, per_thread=8), False
 
 
 def _table_tile(count: int) -> dict[str, int]:
@@ -99,7 +88,7 @@ class _Job:
             "LOG": how.log, "CENTER": how.center, "SPREAD": how.spread, "GAPS": how.gaps, "BACKWARD": self._backward,
             "IGNORES": bool(how.ignored), "USED": self._used, "PHASE": phase, "LOOPS": tiles.steps > 1,
             "CONSTANTS": "weights" if self._affine else "table" if self._has_table else "numbers",
-            "POOL": self._pool, "UNROLL": UNROLL, "HINT": HINT,
+            "POOL": self._pool,
         }  # fmt: skip
         run, table = tiles.launcher(rescale_kernels.rescale, **arguments), Table(self._rows, self._has_table)
 

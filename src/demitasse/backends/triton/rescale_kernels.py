@@ -11,6 +11,8 @@ from demitasse.backends.triton.elementary import Block, divide, load, number
 from demitasse.backends.triton.planes import locate, positions_of, unless_ignored
 from demitasse.backends.triton.statistics import deviation, read, write
 
+_LAST_USE = tl.constexpr("evict_first")  # Leaves the cache to what is still to be read again.
+
 
 @triton.jit
 def _range(v: Block, dy: Block, s: Block, gain: Block, bias: Block, BACKWARD: tl.constexpr) -> Block:
@@ -69,7 +71,7 @@ def rescale(
     origin_: tl.float64, gain_: tl.float64, bias_: tl.float64, eps: tl.float64, variance_eps: tl.float64,
     LOG: tl.constexpr, CENTER: tl.constexpr, SPREAD: tl.constexpr, GAPS: tl.constexpr, BACKWARD: tl.constexpr,
     IGNORES: tl.constexpr, CONSTANTS: tl.constexpr, USED: tl.constexpr, PHASE: tl.constexpr, LOOPS: tl.constexpr,
-    POOL: tl.constexpr, UNROLL: tl.constexpr, HINT: tl.constexpr,
+    POOL: tl.constexpr,
     GROUP: tl.constexpr, POSITIONS: tl.constexpr, PLANES: tl.constexpr, WORK: tl.constexpr, INDEX: tl.constexpr,
 ) -> None:  # fmt: skip
     """`PHASE` is "measure", "apply" or "both"; `CONSTANTS` are "numbers", a "table" or "weights".
@@ -90,7 +92,7 @@ def rescale(
         gain, added = tl.load(weight + channel).to(WORK), tl.load(bias + channel).to(WORK)
     constants = origin, gain, added, number(eps, WORK), number(variance_eps, WORK)
 
-    kept = _tile(view, first, "" if PHASE == "measure" else HINT, LOG, GAPS, BACKWARD, POSITIONS, WORK)
+    kept = _tile(view, first, "" if PHASE == "measure" else _LAST_USE, LOG, GAPS, BACKWARD, POSITIONS, WORK)
     if PHASE == "apply":
         s = read(sets + plane // POOL, planes // POOL, exists, USED)
     else:
@@ -99,7 +101,7 @@ def rescale(
         shift = statistics.shift_of(v, tl.log(one) if LOG else one, present, tl.minimum(left, POSITIONS).to(WORK), GAPS)
         s = statistics.of_each(v, given, shift, present)
         if LOOPS:
-            for step in tl.range(1, tiles, loop_unroll_factor=UNROLL):
+            for step in tl.range(1, tiles, loop_unroll_factor=2):
                 _, _, _, v, given, present = _tile(view, first + step, "", LOG, GAPS, BACKWARD, POSITIONS, WORK)
                 s = statistics.added(s, statistics.of_each(v, given, shift, present))
         if GAPS:
@@ -118,50 +120,19 @@ def rescale(
                 write(sets + program + tl.zeros((1, 1), INDEX), planes // POOL, s, None, USED)
 
     if PHASE != "measure":
+        ignored = table, plane, channels
         if LOOPS:
             for step in range(1, tiles):
-                tile = _tile(view, first + tiles - step, HINT, LOG, GAPS, BACKWARD, POSITIONS, WORK)
-                _apply(
-                    out,
-                    tile,
-                    s,
-                    constants,
-                    table,
-                    plane,
-                    channels,
-                    LOG,
-                    CENTER,
-                    SPREAD,
-                    GAPS,
-                    BACKWARD,
-                    IGNORES,
-                    WEIGHTED,
-                    HINT,
-                )
-        _apply(
-            out,
-            kept,
-            s,
-            constants,
-            table,
-            plane,
-            channels,
-            LOG,
-            CENTER,
-            SPREAD,
-            GAPS,
-            BACKWARD,
-            IGNORES,
-            WEIGHTED,
-            HINT,
-        )
+                tile = _tile(view, first + tiles - step, _LAST_USE, LOG, GAPS, BACKWARD, POSITIONS, WORK)
+                _apply(out, tile, s, constants, ignored, LOG, CENTER, SPREAD, GAPS, BACKWARD, IGNORES, WEIGHTED)
+        _apply(out, kept, s, constants, ignored, LOG, CENTER, SPREAD, GAPS, BACKWARD, IGNORES, WEIGHTED)
 
 
 @triton.jit
 def _apply(
-    out: Block, tile: Block, s: Block, constants: Block, table: Block, plane: Block, channels: Block,
+    out: Block, tile: Block, s: Block, constants: Block, ignored: Block,
     LOG: tl.constexpr, CENTER: tl.constexpr, SPREAD: tl.constexpr, GAPS: tl.constexpr, BACKWARD: tl.constexpr,
-    IGNORES: tl.constexpr, WEIGHTED: tl.constexpr, HINT: tl.constexpr,
+    IGNORES: tl.constexpr, WEIGHTED: tl.constexpr,
 ) -> None:  # fmt: skip
     offset, inside, raw, v, given, present = tile
     if SPREAD == "range":
@@ -172,7 +143,8 @@ def _apply(
         result /= raw
     if GAPS and BACKWARD:
         result = tl.where(present, result, 0)
-    tl.store(out + offset, unless_ignored(result, given, table, plane, channels, IGNORES), inside, eviction_policy=HINT)
+    result = unless_ignored(result, given, ignored[0], ignored[1], ignored[2], IGNORES)
+    tl.store(out + offset, result, inside, eviction_policy=_LAST_USE)
 
 
 @triton.jit

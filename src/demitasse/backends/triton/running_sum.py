@@ -15,9 +15,8 @@ from demitasse.backends.triton.elementary import Block, load
 from demitasse.backends.triton.launch import Table
 from demitasse.backends.triton.planes import locate, positions_of, tiling, unless_ignored
 
-TILE = 2048
-PER_THREAD = 8
-PROGRAMS = 256
+_TILE = 2048
+_PROGRAMS = 256  # Enough to fill a large device.
 _MOST_PIECES = 256
 
 
@@ -51,9 +50,9 @@ def _scan(
 
 
 def _add(plan: Plan, x: Buffer, marks: Buffer, y: Buffer, gaps: bool, ignored: tuple[int, ...], reverse: bool) -> None:
-    rows, tiles = geometry.channel_table(marks.spec, ignored), tiling(marks.spec, geometry.planes(marks.spec), TILE)
-    pieces = 1 if tiles.groups >= PROGRAMS else min(ceil_div(4 * PROGRAMS, tiles.groups), _MOST_PIECES)
-    tiles = tiles._replace(steps=max(ceil_div(tiles.pieces, pieces), 4), per_thread=PER_THREAD)
+    rows, tiles = geometry.channel_table(marks.spec, ignored), tiling(marks.spec, geometry.planes(marks.spec), _TILE)
+    pieces = 1 if tiles.groups >= _PROGRAMS else min(ceil_div(4 * _PROGRAMS, tiles.groups), _MOST_PIECES)
+    tiles = tiles._replace(steps=max(ceil_div(tiles.pieces, pieces), 4), per_thread=8)
     table = Table(rows, bool(ignored))
     totals = plan.temporary(tiles.pieces * tiles.planes.number, torch.float64) if tiles.pieces > 1 else x
     for writes in (False, True) if tiles.pieces > 1 else (True,):

@@ -14,7 +14,7 @@ from demitasse.backends.triton.grid import locate, neighbour, tiling
 from demitasse.backends.triton.launch import launcher
 
 _TILE = 2048
-WARPS = 8
+_WARPS = 8
 
 
 @triton.jit
@@ -102,7 +102,7 @@ def _describe(x: Spec, beta: float, isotropic: bool, order: int, tile: int) -> t
 def forward(plan: Plan, x: Buffer, y: Buffer, beta: float, isotropic: bool, reduction: str) -> None:
     programs, arguments = _describe(x.spec, beta, isotropic, 0, _TILE)
     each, scale = y.spec.size > 1, 1 / x.spec.size if reduction == "mean" else 1.0
-    terms = launcher(_forward, programs, WARPS, scale=scale, EACH=each, **arguments)
+    terms = launcher(_forward, programs, _WARPS, scale=scale, EACH=each, **arguments)
     count = arguments["rows"] * ceil_div(arguments["width"], arguments["COLUMNS"]) if each else programs
     sums = plan.new(Spec((*y.shape, count // y.spec.size), y.dtype, False))
     plan.add(terms, x, sums)
@@ -113,4 +113,4 @@ def backward(plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, beta: float, isotrop
     programs, arguments = _describe(x.spec, beta, isotropic, 1, _TILE // 2)
     scale = beta / x.spec.size if reduction == "mean" else beta
     entry_rows = arguments["rows"] // dy.spec.size
-    plan.add(launcher(_backward, programs, WARPS, entry_rows=entry_rows, scale=scale, **arguments), x, dy, dx)
+    plan.add(launcher(_backward, programs, _WARPS, entry_rows=entry_rows, scale=scale, **arguments), x, dy, dx)
