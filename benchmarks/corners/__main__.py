@@ -32,15 +32,16 @@ def _table(rows):
 
 
 def main(names, folder):
-    data = json.loads(DATA.read_text()) if DATA.exists() else {"parts": {}}
-    data["machine"] = machine("torch", "numba", "opencv-python-headless")
+    data = json.loads(DATA.read_text()) if DATA.exists() else {"parts": {}, "machines": {}}
     for name in names:
+        data["machines"][name] = machine("torch", "numba", "opencv-python-headless")
         data["parts"][name] = rows = []
         for title, ours, who, theirs in PARTS[name](folder):
             print(f"{title:70} {duration(ours):>9} {duration(theirs):>9} {theirs / ours:6.2f}× {who}", flush=True)
             rows.append((title, ours, who, theirs))
         DATA.write_text(json.dumps(data, indent=1, ensure_ascii=False) + "\n")
-    fill("corners.md", machine=data["machine"], **{name: _table(rows) for name, rows in data["parts"].items()})
+    parts = {name: f"{data['machines'][name]}\n\n{_table(rows)}" for name, rows in data["parts"].items()}
+    fill("corners.md", **parts)
 
 
 if __name__ == "__main__":
