@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint quick-tests slow-tests bench bench-nets bench-corners bench-style gpu-check schema
+.PHONY: demo test test-all test-latest lint quick-tests slow-tests bench bench-nets bench-corners bench-style gpu-check schema
 
 demo: .venv/installed
 	mkdir -p out
@@ -25,6 +25,12 @@ quick-tests: .venv/installed-test .venv/opencv5
 
 slow-tests: .venv/installed-test
 	$(PYTEST) -m slow
+
+# What a plain install gives on the newest Python, where nothing is pinned. Tests that need other extras are left out.
+test-latest:
+	python3.15 -m venv .venv-latest
+	.venv-latest/bin/pip install -q -U -e ".[opencl]" hypothesis pandas pytest pytest-xdist scikit-learn
+	$(subst $(BIN),.venv-latest/bin,$(PYTEST)) -m "not slow" tests/backends tests/ops tests/style tests/support
 
 bench: .venv/installed-bench bench-style $(if $(DEMITASSE_TEST_DATA),bench-nets bench-corners)
 	$(BIN)/python -m benchmarks.layers
