@@ -13,7 +13,7 @@ def fault(device: torch.device) -> str | None:
     """Why no kernel can run on a CUDA device. Triton builds C code of its own, for which slim containers lack tools."""
     try:
         with torch.cuda.device(device):
-            _nothing[(1,)](0)
+            _nothing[(1,)](0, enable_fp_fusion=True)  # Triton 3.9 warns if that is left to its default.
     except Exception as error:  # From the C compiler, from Triton's own or from the driver.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         return f"Triton cannot build kernels, for which it needs a C compiler and Python.h: {cause}"

@@ -39,7 +39,7 @@ def launcher(kernel: Any, programs: int, warps: int, **arguments: Any) -> Launch
             compiled(*addresses, *values)
             return
         with torch.cuda.device_of(tensors[0]):
-            found = kernel[(programs,)](*tensors, **arguments, num_warps=warps)
+            found = kernel[(programs,)](*tensors, **arguments, num_warps=warps, enable_fp_fusion=True)
             if is_aligned and tensors[0].is_cuda:
                 compiled, device = found[programs, 1, 1], tensors[0].device.index
 
