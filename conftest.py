@@ -30,9 +30,21 @@ def _is_sweep(item):
     return backend in ("numba", "opencl") and dtype != torch.float32 and item.originalname.startswith("test_matches")
 
 
+def _is_out_of_turn(item):
+    """Beside float32, the table's cases take the other types in turn, so that each layer meets them all."""
+    from tests.cases import DTYPES, TESTED, TIMED  # Not before TRITON_INTERPRET is set.
+
+    given = getattr(getattr(item, "callspec", None), "params", {})
+    if item.path.name != "test_cases.py" or "dtype" not in given or given.get("backend") == "reference":
+        return False
+    return given["dtype"] not in (DTYPES[0], DTYPES[1 + (TESTED + TIMED).index(given["case"]) % 3])
+
+
 def pytest_itemcollected(item):
     if _is_sweep(item):
         item.add_marker(pytest.mark.slow)
+    if _is_out_of_turn(item):
+        item.add_marker(pytest.mark.exhaustive)
 
 
 @pytest.hookimpl(trylast=True)

@@ -145,6 +145,7 @@ def test_the_matrix_kernels_rows_are_set_in_one_place(tmp_path):
     assert " passed" in python("-c", f"{setup}; sys.exit(pytest.main({['-q', *chosen]}))", PYTHONPATH=str(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_damaged_file_in_the_cache_is_compiled_again(tmp_path):
     code = "import torch, demitasse as dt; print(dt.data_normalize(torch.tensor([1.0, 3.0]), 'returns').tolist())"
     environment = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}

@@ -25,7 +25,11 @@ def launched_kernels():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(
+    "dtype",
+    [DTYPES[0], DTYPES[3], *(pytest.param(each, marks=pytest.mark.exhaustive) for each in DTYPES[1:3])],
+    ids=str,
+)
 def test_every_kernel_compiles_for_turing_ampere_and_hopper(dtype):
     compiled = python("-m", "tests.backends.compile_triton", str(dtype).removeprefix("torch."), TRITON_INTERPRET="0")
     assert set(compiled.splitlines()) == {f"{name} sm_{arch}" for name in launched_kernels() for arch in (75, 86, 90)}

@@ -166,6 +166,7 @@ def test_what_is_not_supported_says_so(net):
             getattr(owner, name)
 
 
+@pytest.mark.slow
 def test_the_example_dreams(tmp_path):
     tensors = weights.load("vgg16")
     tensors["features.0.weight"] = tensors["features.0.weight"].flip(1) / 58

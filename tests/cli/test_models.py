@@ -134,6 +134,7 @@ def test_a_mistake_is_one_line(command, arguments, words):
     assert words in (error := command(*arguments, status=1)) and error.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_a_detector_converts_with_its_boxes_for_any_batch_and_size(command):
     torch.manual_seed(0)
     Path("ssd.prototxt").write_bytes(small_ssd())

@@ -2,9 +2,12 @@
 
 import re
 
+import pytest
+
 from tests.processes import python
 
 
+@pytest.mark.slow
 def test_accelerate_times_both_models():
     printed = python("-W", "error::UserWarning", "examples/accelerate.py", "32")
     assert re.fullmatch(r"torch.nn: +[\d.]+ s a step\ndemitasse: [\d.]+ s a step", printed)

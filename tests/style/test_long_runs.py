@@ -120,6 +120,7 @@ def test_two_ranks_under_torchrun_give_the_loss_of_one():
     assert done.returncode == 0 and float(loss) == pytest.approx(alone.loss, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_when_a_rank_is_killed_the_other_stops_and_the_run_resumes(tmp_path):
     arguments = *COMMAND, *LAYERS, "--iterations", "60", "--checkpoint-every", "0", "-o"
     first, second = start_ranks(*arguments, "out.png")
@@ -136,6 +137,7 @@ def test_when_a_rank_is_killed_the_other_stops_and_the_run_resumes(tmp_path):
     assert Image.open("out.png").tobytes() == Image.open("unbroken.png").tobytes()
 
 
+@pytest.mark.slow
 def test_ranks_share_a_folder_and_all_report_a_bad_file(tmp_path):
     make_folder(tmp_path / "in")
     ranks = start_ranks(*COMMAND[:3], "in", *COMMAND[4:], *LAYERS, "--iterations", "2", "-o", "out", "--format", "jpg")
