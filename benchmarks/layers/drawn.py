@@ -31,7 +31,7 @@ def cases(seed):
             yield case(layer, batch, channels, *sides, **arguments)
 
 
-def main(seed=0):
+def main(seed=2027):
     rows = []
     for each in cases(int(seed)):
         for layout in ("contiguous", "channels_last"):
