@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test test-all test-types test-latest lint quick-tests slow-tests bench bench-nets bench-corners bench-style gpu-check schema
+.PHONY: demo test test-all test-exhaustive test-latest lint quick-tests slow-tests bench bench-nets bench-corners bench-style gpu-check schema
 
 demo: .venv/installed
 	mkdir -p out
@@ -26,7 +26,7 @@ quick-tests: .venv/installed-test .venv/opencv5
 slow-tests: .venv/installed-test
 	$(PYTEST) -m "slow and not exhaustive"
 
-test-types: .venv/installed-test
+test-exhaustive: .venv/installed-test
 	$(PYTEST) -m exhaustive
 
 # What a plain install gives on the newest Python, where nothing is pinned. Tests that need other extras are left out.

@@ -114,6 +114,7 @@ def test_a_second_process_loads_kernels_from_the_cache():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_oldest_processors_get_the_same_results():
     """On x86 that is SSE2: 128-bit vectors, and no instructions for FMA, masks or float16."""
     chosen = "(test_matches_the and float32 or test_every_16_bit) and numba"
@@ -122,7 +123,7 @@ def test_the_oldest_processors_get_the_same_results():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("width", [16, 64])
+@pytest.mark.parametrize("width", [pytest.param(16, marks=pytest.mark.exhaustive), 64])
 def test_the_nets_kernels_with_other_widths_of_vector(width):
     """LLVM splits a vector that is wider than this processor's, so AVX-512's shapes run too."""
     files = "tests/ops/test_convolution.py", "tests/ops/test_private_cases.py", "tests/net/fusion/test_fusion.py"
@@ -132,6 +133,7 @@ def test_the_nets_kernels_with_other_widths_of_vector(width):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_matrix_kernels_rows_are_set_in_one_place(tmp_path):
     package = shutil.copytree(
         ROOT / "src/demitasse", tmp_path / "demitasse", ignore=shutil.ignore_patterns("__pycache__")
