@@ -64,6 +64,11 @@ class Spec(NamedTuple):
         return 1 if self.channels_last else self.positions
 
 
+def has_gpu_bfloat16(device: torch.device) -> bool:
+    """Whether it is a CUDA device that multiplies bfloat16, which came with Ampere."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+
+
 def working_type(dtype: torch.dtype) -> torch.dtype:
     """The type that values stored as `dtype` are computed in."""
     return torch.float64 if dtype == torch.float64 else torch.float32

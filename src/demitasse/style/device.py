@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 from demitasse._support.devices import usable_device
+from demitasse.backends.spec import has_gpu_bfloat16
 from demitasse.ops.nets.convolution import EMULATED_ON_CPU
 from demitasse.options import StyleOptions
 
@@ -20,8 +21,7 @@ def choose_type(options: StyleOptions, device: torch.device) -> torch.dtype:
     if options.precision != "auto":
         dtype = getattr(torch, options.precision)
         return torch.float32 if device.type == "cpu" and dtype in EMULATED_ON_CPU else dtype
-    has_bfloat16 = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
-    return torch.bfloat16 if has_bfloat16 else torch.float32
+    return torch.bfloat16 if has_gpu_bfloat16(device) else torch.float32
 
 
 @contextmanager

@@ -3,6 +3,8 @@
 import torch
 import triton
 
+from demitasse.backends.spec import has_gpu_bfloat16
+
 
 @triton.jit
 def _nothing(unused: int) -> None:
@@ -21,8 +23,8 @@ def fault(device: torch.device) -> str | None:
 
 
 def multiplies(dtype: torch.dtype, device: torch.device) -> bool:
-    """Whether cuBLAS takes a 16-bit type. bfloat16 came with Ampere."""
-    return device.type == "cuda" and (dtype == torch.float16 or torch.cuda.get_device_capability(device)[0] >= 8)
+    """Whether cuBLAS takes a 16-bit type."""
+    return device.type == "cuda" and (dtype == torch.float16 or has_gpu_bfloat16(device))
 
 
 def describe() -> str:

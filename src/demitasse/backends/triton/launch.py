@@ -13,11 +13,11 @@ from demitasse.backends.plan import Launch
 from demitasse.backends.spec import Spec
 
 
-def types_for(x: Spec, size: int = 0) -> dict[str, Any]:
-    """The constants that every kernel takes: the working type, and the narrowest type that can index `x` and `size`."""
+def types_for(x: Spec) -> dict[str, Any]:
+    """The constants that every kernel takes: the working type, and the narrowest type that can index `x`."""
     return {
         "WORK": tl.float64 if x.dtype == torch.float64 else tl.float32,
-        "INDEX": tl.int32 if max(x.size, size) < INT32_SIZE else tl.int64,
+        "INDEX": tl.int32 if x.size < INT32_SIZE else tl.int64,
     }
 
 
