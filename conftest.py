@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.util
 import os
+import sys
 
 import pytest
 import torch
@@ -12,6 +13,8 @@ import demitasse as dt
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # Or PoCL compiles a kernel for each shape of group.
+
+collect_ignore = ["tests/backends/compile_triton.py"]  # A script, which the search for doctests would import.
 
 
 def pytest_addoption(parser):
@@ -56,7 +59,9 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("CI") and "DEMITASSE_TEST_DATA" not in report.longrepr[2]:
+    # Only on Linux can CI install all that the tests need: Triton, for one, has no build for the others.
+    must_run = os.environ.get("CI") and sys.platform == "linux"
+    if report.skipped and must_run and "DEMITASSE_TEST_DATA" not in report.longrepr[2]:
         report.outcome, report.longrepr = "failed", f"CI must not skip. {report.longrepr[2]}"
     return report
 

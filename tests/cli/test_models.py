@@ -98,7 +98,7 @@ def test_time_has_a_forward_and_a_backward_for_each_layer(command):
 def test_run_lists_classes_and_saves_blobs(command, order):
     pixels = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
     Image.fromarray(pixels).save("in.png")
-    Path("labels.txt").write_text("a\r\nb\r\nc\r\nd\r\ne\r\n", "utf-8-sig")
+    Path("labels.txt").write_text("a\nb\nc\nd\ne\n", "utf-8-sig", newline="\r\n")
     x = (pixels[..., :: 1 if order == "rgb" else -1] - [10, 20, 30]).transpose(2, 0, 1)[None] / 100
     expected = dt.load(*files("format_v1"))(x)["prob"].detach().numpy()
     options = "--mean", "10, 20,30", "--scale", 0.01, "--order", order, "--labels", "labels.txt", "--top", 1

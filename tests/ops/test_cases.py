@@ -153,7 +153,7 @@ def test_64_bit_indices_give_the_same_result(backend, case, monkeypatch, threads
 def test_numba_reaches_past_two_to_the_31_values(layer):
     """The input is a mapping of zeros, which takes no memory, but for its last sample. MVN's result takes 4.3 GB."""
     sample = case("mvn", 1, 2, 1 << 19).input(torch.float16)
-    memory = mmap.mmap(-1, (2**11 + 1) * sample.nbytes, mmap.MAP_PRIVATE)
+    memory = mmap.mmap(-1, (2**11 + 1) * sample.nbytes, access=mmap.ACCESS_COPY)
     x = torch.frombuffer(memory, dtype=torch.float16).view(-1, *sample.shape[1:])
     x[-1:] = sample
     y = layer(x)

@@ -58,12 +58,21 @@ def cases(draw, layer, most):
     return Case(layer, tuple(shape), arguments)
 
 
+def forbid_page(address):
+    start, size = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        no_access, before = 1, ctypes.c_uint32()
+        assert ctypes.windll.kernel32.VirtualProtect(start, size, no_access, ctypes.byref(before))
+    else:
+        assert ctypes.CDLL(None).mprotect(start, size, 0) == 0
+
+
 def beside_a_guard_page(x, at_end):
     """`x` in memory where reading one byte too far, or too early, is a segmentation fault."""
     size = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = torch.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), dtype=torch.uint8)
     for offset in (0, mmap.PAGESIZE + size):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.data_ptr() + offset), mmap.PAGESIZE, 0) == 0
+        forbid_page(memory.data_ptr() + offset)
     start = mmap.PAGESIZE + (size - x.nbytes if at_end else 0)
     return memory[start : start + x.nbytes].view(x.dtype).as_strided(x.shape, x.stride()).copy_(x)
 
@@ -86,7 +95,5 @@ def test_any_shape_strides_and_arguments(layer, backend, data):
     elif form == "sliced":
         x = arrange(torch.cat([x, x], -1), "channels_last")[..., : x.shape[-1]]
     else:
-        x = arrange(x, form)
-        if sys.platform != "win32":
-            x = beside_a_guard_page(x, data.draw(st.booleans()))
+        x = beside_a_guard_page(arrange(x, form), data.draw(st.booleans()))
     assert_matches_reference(case, x, backend)
