@@ -20,6 +20,12 @@ def test_no_folder_has_over_16_modules():
     assert max(Counter(path.parent for path in modules).values()) <= 16
 
 
+def test_no_file_is_a_link():
+    """A clone on Windows has a line of text in a link's place."""
+    assert [path for path in PACKAGE.rglob("*") if path.is_symlink()] == []
+    assert all(path.read_bytes() == (ROOT / "examples" / path.name).read_bytes() for path in PACKAGE.glob("web/*.*g"))
+
+
 def test_one_module_has_pytorchs_private_names():
     attributes = r"\._(parameters|buffers|modules|(for|back)ward_(pre_)?hooks|is_zerotensor|version|current_level)\b"
     assert files_with(rf"\btorch(\.\w+)*\._[A-Za-z]|from torch\S* import _|{attributes}") == [
