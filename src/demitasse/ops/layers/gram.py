@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from demitasse._support.errors import InputError
@@ -27,7 +26,8 @@ def _products(rows: Tensor) -> Tensor:
     if is_exporting() or k <= (block := max(n, 256)):  # Blocks would fix an export's sizes.
         return rows @ rows.mT
     # Block by block, as a library may add up all the terms of a product in one running sum.
-    blocks = F.pad(rows, [0, -k % block]).unflatten(-1, (-(-k // block), block)).transpose(-2, -3)
+    zeros = rows.new_zeros(*rows.shape[:-1], -k % block)  # On MPS, `F.pad` of long rows gives wrong values.
+    blocks = torch.cat([rows, zeros], -1).unflatten(-1, (-(-k // block), block)).transpose(-2, -3)
     return (blocks @ blocks.mT).sum(-3)
 
 

@@ -7,17 +7,21 @@ import math
 from collections.abc import Callable, Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from demitasse.ops.layers.planes import PlaneOperation, on_planes
+
+
+def _delayed(v: Tensor, first: int) -> Tensor:
+    """On MPS, `F.pad` of long rows gives wrong values."""
+    return torch.cat([torch.full_like(v[..., :1], first), v[..., :-1]], -1)
 
 
 def _previous(v: Tensor) -> tuple[Tensor, Tensor]:
     """The last value before each that is not a gap, and whether there is one and this is no gap either."""
     present = ~v.isnan()
     latest = torch.where(present, torch.arange(v.shape[-1], device=v.device), -1).cummax(-1).values
-    before = F.pad(latest[..., :-1], [1, 0], value=-1)
+    before = _delayed(latest, -1)
     return v.gather(-1, before.clamp(min=0)), present & (before >= 0)
 
 
@@ -38,7 +42,7 @@ def _returns(v: Tensor, gaps: bool) -> Tensor:
 def differences(v: Tensor, gaps: bool) -> Tensor:
     """What undoes a running sum."""
     if not gaps:
-        return v - F.pad(v[..., :-1], [1, 0])
+        return v - _delayed(v, 0)
     previous, follows = _previous(v)
     return v - torch.where(follows, previous, 0)
 
