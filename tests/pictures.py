@@ -31,3 +31,15 @@ def paint(content=PHOTO, style=PAINTING, **options):
 LEFT = np.tile(np.arange(64) < 32, (43, 1))
 SHALLOW = {"content_layers": "relu2_2", "style_layers": "relu1_1,relu2_1"}
 STORED = Path(__file__).parent / "data/stored"
+
+
+def make_folder(folder):
+    folder.mkdir()
+    for name in ("a.png", "a.JPG", "c.webp"):
+        PHOTO.save(folder / name)
+    for name in ("b.jpg", "._a.png"):
+        (folder / name).write_text("not a picture")
+
+
+def names_in(folder="."):
+    return sorted(path.name for path in Path(folder).iterdir())

@@ -6,7 +6,9 @@ Names load on first use, so that importing the package, or asking the command fo
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+from demitasse._support.version import VERSION
+
+__version__ = VERSION
 
 _HOMES = {
     "Layer": "net.layers.base",
@@ -21,6 +23,7 @@ _HOMES = {
     "register_layer": "net.layers.base",
     "save_style": "style.api",
     "stylize": "style.api",
+    "stylize_each": "style.api",
     "stylize_folder": "style.api",
     "tv_loss": "ops.layers.tv_loss",
     "use_backend": "backends",
@@ -41,6 +44,7 @@ __all__ = [
     "register_layer",
     "save_style",
     "stylize",
+    "stylize_each",
     "stylize_folder",
     "tv_loss",
     "use_backend",
@@ -59,7 +63,7 @@ if TYPE_CHECKING:
     from demitasse.ops.layers.lrn import lrn
     from demitasse.ops.layers.mvn import mvn
     from demitasse.ops.layers.tv_loss import tv_loss
-    from demitasse.style.api import save_style, stylize, stylize_folder
+    from demitasse.style.api import save_style, stylize, stylize_each, stylize_folder
 else:
 
     def __getattr__(name: str) -> object:

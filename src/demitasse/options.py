@@ -12,8 +12,10 @@ from typing import Any, Literal, TypedDict, get_args
 from demitasse._support.errors import InputError
 
 LARGEST_SIZE = 16383  # WebP's limit, the least of the output formats'.
+BACKBONES, STARTS = ("vgg16", "vgg19"), ("content", "noise")  # Any other is a file.
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 _LARGEST_WEIGHT = 1e12
+_LEAST_MEMORY = 10**6  # A smaller number has lost its unit.
 
 File = str | os.PathLike[str]
 Layers = str | Sequence[str] | Mapping[str, float] | None
@@ -23,9 +25,30 @@ Colors = Literal["style", "keep", "match"]
 Pooling = Literal["max", "average"]
 
 
-def _option(default: Any, kind: Any, description: str, *choices: str | None) -> Any:
-    """`kind` is what the command reads the option as."""
-    return field(default=default, metadata={"kind": kind, "help": description, "choices": choices})
+GROUPS = PICTURE, LOOK, MASKS, REUSE, LONG_RUNS, NETWORK, MACHINE = (
+    "The picture", "The look", "Masks", "Settings from elsewhere", "Long runs", "The network", "The machine",
+)  # fmt: skip
+
+
+def _option(default: Any, group: str, kind: Any, word: str, description: str) -> Any:
+    """`kind` is what the command reads the option as, and `word` stands for its value in the help."""
+    return field(default=default, metadata={"group": group, "kind": kind, "word": word, "help": description})
+
+
+def _choice(default: Any, group: str, choices: Any, description: str) -> Any:
+    about = {"group": group, "kind": str, "word": "|".join(get_args(choices)), "help": description}
+    return field(default=default, metadata=about | {"choices": (default, *get_args(choices))})
+
+
+def _parsed(name: str, value: Any, special: str, number: type) -> Any:
+    """The command gives text for an option that takes a number or a word."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return word if (word := value.strip().lower()) == special else number(word)
+    except ValueError:
+        kind = "number of pixels" if name == "size" else "whole number" if number is int else "number"
+        raise InputError(f"{name} must be a {kind}, or {special!r}; got {value!r}") from None
 
 
 def _integer(name: str, value: Any, least: int, most: int) -> int:
@@ -36,11 +59,11 @@ def _integer(name: str, value: Any, least: int, most: int) -> int:
     return int(value)
 
 
-def _number(name: str, value: Any) -> float:
+def _number(name: str, value: Any, least: float = 0, most: float = _LARGEST_WEIGHT) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, got {value!r}")
-    if not 0 <= float(value) <= _LARGEST_WEIGHT:
-        raise InputError(f"{name} must be from 0 to 1e12, got {value}")
+    if not least <= float(value) <= most:
+        raise InputError(f"{name} must be from {least:g} to {most:g}, got {value}")
     return float(value)
 
 
@@ -76,63 +99,116 @@ def layer_shares(name: str, layers: Layers) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class StyleOptions:
+    """New options go at the end, as these can be given by position."""
+
     size: int | Literal["full"] = _option(
-        512, str, "The long side of the picture, in pixels; or full, for the photograph's own."
+        512, PICTURE, str, "PIXELS", "The long side of the picture, in pixels; or full, for the photograph's own."
     )
-    iterations: int | None = _option(None, int, "Steps at the final size. By default, until it stops improving.")
+    iterations: int | None = _option(
+        None, LOOK, str, "N", "Steps at the final size. By default, or with auto, until it stops improving."
+    )
     scales: int | None = _option(
-        None, int, "Number of sizes to work through, each twice the last. By default, automatic."
+        None, LOOK, str, "N", "Number of sizes to work through, each twice the last. By default, auto."
     )
-    content_weight: float = _option(1.0, float, "How closely to keep to the photograph.")
-    style_weight: float = _option(20.0, float, "How strongly to apply the style.")
-    tv_weight: float = _option(1.0, float, "How much to smooth.")
-    style_scale: float = _option(1.0, float, "The size of the strokes: the painting's long side over the picture's.")
-    backbone: File = _option("vgg16", str, "vgg16, vgg19, a .safetensors or .pth file of either, or a Caffe .prototxt.")
-    precision: Precision = _option(
-        "auto", str, "Number format of the network. auto is bfloat16 on a GPU that has it.", *get_args(Precision)
+    content_weight: float = _option(1.0, LOOK, float, "WEIGHT", "How closely to keep to the photograph.")
+    style_weight: float = _option(20.0, LOOK, float, "WEIGHT", "How strongly to apply the style.")
+    tv_weight: float = _option(1.0, LOOK, float, "WEIGHT", "How much to smooth.")
+    style_scale: float = _option(
+        1.0, LOOK, float, "FACTOR", "The size of the strokes: the painting's long side over the picture's."
     )
-    device: Any = _option(None, str, "A PyTorch device, such as cpu or cuda:1. By default, a GPU if there is one.")
+    backbone: File = _option(
+        "vgg16", NETWORK, str, "NAME", "vgg16, vgg19, a .safetensors or .pth file of either, or a Caffe .prototxt."
+    )
+    precision: Precision = _choice(
+        "auto", MACHINE, Precision, "Number format of the network. auto is bfloat16 on a GPU that has it."
+    )
+    device: Any = _option(
+        None, MACHINE, str, "NAME", "Such as cpu, cuda:1 or mps. By default, a GPU that passes a check, or the CPU."
+    )
     max_memory: int | str | None = _option(
-        None, str, "Memory limit, such as 4GB. Larger pictures are painted in tiles."
+        None, MACHINE, str, "SIZE", "Memory limit, such as 4GB. Larger pictures are painted in tiles."
     )
-    seed: int = _option(0, int, "Random seed for the starting noise.")
-    preprocess: Preprocess | None = _option(
-        None, str, "The input convention that a backbone file was trained with.", None, *get_args(Preprocess)
+    seed: int = _option(0, LOOK, int, "N", "Random seed for the starting noise.")
+    preprocess: Preprocess | None = _choice(
+        None, NETWORK, Preprocess, "The input convention that a backbone file was trained with."
     )
     backbone_weights: File | None = _option(
-        None, Path, "The weights of a Caffe backbone. By default, the .caffemodel beside it."
+        None, NETWORK, Path, "FILE", "The weights of a Caffe backbone. By default, the .caffemodel beside it."
     )
-    blend: str | Sequence[float] | None = _option(None, str, "A weight for each style, such as 3,1. By default, equal.")
-    mask: Any = _option(None, list[Path], "A picture that is white where to paint: one, or one for each style.")
-    colors: Colors = _option(
+    blend: str | Sequence[float] | None = _option(
+        None, LOOK, str, "WEIGHTS", "A weight for each painting, such as 3,1. By default, equal."
+    )
+    mask: Any = _option(
+        None,
+        MASKS,
+        list[Path],
+        "PICTURE",
+        "A picture that is white where to paint, or a cut-out on a transparent ground: one, or one for each painting.",
+    )
+    colors: Colors = _choice(
         "style",
-        str,
+        LOOK,
+        Colors,
         "The painting's colours (style), the photograph's (keep), or the painting recoloured (match).",
-        *get_args(Colors),
     )
-    init: Any = _option("content", str, "What to start from: content, noise, or a picture.")
+    init: Any = _option("content", LOOK, str, "START", "What to start from: content, noise, or a picture.")
     content_layers: Layers = _option(
-        None, str, "Layers that define the content, with weights if you like: relu3_2,relu4_2:2. Default: relu4_2."
+        None,
+        NETWORK,
+        str,
+        "LAYERS",
+        "Layers that define the content, with weights if you like: relu3_2,relu4_2:2. By default, relu4_2.",
     )
     style_layers: Layers = _option(
-        None, str, "Layers that define the style, with weights if you like. Default: relu1_1,relu2_1,...,relu5_1."
+        None,
+        NETWORK,
+        str,
+        "LAYERS",
+        "Layers that define the style, with weights if you like: relu1_1,relu2_1:2. By default, relu1_1 to relu5_1.",
     )
-    pooling: Pooling = _option(
-        "max", str, "Pooling in the network. Average pooling gives softer strokes.", *get_args(Pooling)
+    pooling: Pooling = _choice("max", NETWORK, Pooling, "Pooling in the network. Average pooling gives softer strokes.")
+    resume: bool = _option(
+        False, LONG_RUNS, bool, "", "Go on from the checkpoint beside the output, also with other iterations or format."
     )
-    resume: bool = _option(False, bool, "Go on from the checkpoint beside the output.")
-    checkpoint_every: float = _option(20.0, float, "The seconds between checkpoints.")
-    save_every: int | None = _option(None, int, "Write a numbered frame beside the output after every so many steps.")
+    checkpoint_every: float = _option(20.0, LONG_RUNS, float, "SECONDS", "The seconds between checkpoints.")
+    save_every: int | None = _option(
+        None, LONG_RUNS, int, "N", "Write a numbered frame beside the output after every so many steps."
+    )
+    invert_mask: bool = _option(False, MASKS, bool, "", "Paint what the mask leaves out, and keep what it covers.")
+    feather: float = _option(0.0, MASKS, float, "PIXELS", "Soften the mask's edge by so many pixels of the picture.")
+    dpi: float | None = _option(
+        None,
+        PICTURE,
+        str,
+        "DPI",
+        "Pixels per inch in print. By default, or with auto, the photograph's print size is kept.",
+    )
+    overwrite: bool = _option(
+        False, PICTURE, bool, "", "In an output folder, paint again the pictures that have other settings, or none."
+    )
+    like: File | None = _option(
+        None, REUSE, Path, "PICTURE", "Take the settings of a picture that demitasse painted. Those that you give win."
+    )
+    config: File | None = _option(
+        None,
+        REUSE,
+        Path,
+        "FILE",
+        "Take settings from a TOML file, with lines such as size = 800. Those that you give win.",
+    )
 
     def __post_init__(self) -> None:
         for name, value in self._normalised().items():
             object.__setattr__(self, name, value)
         for option in fields(self):
-            choices, value = option.metadata["choices"], getattr(self, option.name)
+            choices, value = option.metadata.get("choices"), getattr(self, option.name)
             if choices and value not in choices:
-                raise InputError(
-                    f"{option.name} must be one of {', '.join(map(repr, filter(None, choices)))}, got {value!r}"
-                )
+                names = ", ".join(map(repr, option.metadata["word"].split("|")))
+                raise InputError(f"{option.name} must be one of {names}, got {value!r}")
+            if option.metadata["kind"] is bool and value not in (True, False):
+                raise TypeError(f"{option.name} must be true or false, got {value!r}")
+            if option.metadata["kind"] is Path and not isinstance(value, str | os.PathLike | None):
+                raise TypeError(f"{option.name} must be a path, got {value!r}")
         if not isinstance(self.backbone, str | os.PathLike):
             raise TypeError(f"backbone must be a name or a path, got {self.backbone!r}")
         if isinstance(self.size, int):
@@ -140,16 +216,14 @@ class StyleOptions:
         _ = self.max_bytes
 
     def _normalised(self) -> dict[str, Any]:
-        size = self.size.strip().lower() if isinstance(self.size, str) else self.size
-        if isinstance(size, str) and size != "full" and not size.isdecimal():
-            raise InputError(f"size must be a number of pixels, or 'full'; got {self.size!r}")
+        size, dpi = _parsed("size", self.size, "full", int), _parsed("dpi", self.dpi, "auto", float)
         found: dict[str, Any] = {"seed": _integer("seed", self.seed, 0, 2**63 - 1)}
-        found["size"] = (
-            size if size == "full" else _integer("size", int(size) if isinstance(size, str) else size, 1, LARGEST_SIZE)
-        )
+        found["size"] = size if size == "full" else _integer("size", size, 1, LARGEST_SIZE)
+        found["dpi"] = None if dpi in (None, "auto") else _number("dpi", dpi, 1, 65535)
+        found["feather"] = _number("feather", self.feather, 0, LARGEST_SIZE)
         for name, most in (("iterations", 10**9), ("scales", 10), ("save_every", 10**9)):
-            if getattr(self, name) is not None:
-                found[name] = _integer(name, getattr(self, name), 1, most)
+            count = _parsed(name, getattr(self, name), "auto", int)
+            found[name] = None if count in (None, "auto") else _integer(name, count, 1, most)
         for name in ("content_weight", "style_weight", "tv_weight", "style_scale", "checkpoint_every"):
             found[name] = _number(name, getattr(self, name))
         for name in ("content_layers", "style_layers"):
@@ -168,7 +242,7 @@ class StyleOptions:
 
     @property
     def has_start_picture(self) -> bool:
-        return not (isinstance(self.init, str) and self.init in ("content", "noise"))
+        return not (isinstance(self.init, str) and self.init in STARTS)
 
     @property
     def max_bytes(self) -> float:
@@ -177,6 +251,8 @@ class StyleOptions:
         match = re.fullmatch(r"\s*(\d+\.?\d*)\s*((?:[kmgt]i?)?)b?\s*", str(self.max_memory).lower())
         if not match:
             raise InputError(f"max_memory must be a number of bytes or a size such as '4GB', got {self.max_memory!r}")
+        if not match[2] and float(match[1]) < _LEAST_MEMORY:
+            raise InputError(f"max_memory needs a unit, such as {match[1]}{'GB' if float(match[1]) < 500 else 'MB'}")
         return float(match[1]) * _UNITS[match[2]]
 
 
@@ -207,6 +283,12 @@ class StyleKeywords(TypedDict, total=False):
     resume: bool
     checkpoint_every: float
     save_every: int | None
+    invert_mask: bool
+    feather: float
+    dpi: float | None
+    overwrite: bool
+    like: File | None
+    config: File | None
 
 
 def as_list(given: Any) -> list[Any]:

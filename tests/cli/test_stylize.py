@@ -1,15 +1,24 @@
 """The `demitasse` command, in a process of its own."""
 
+import os
+import random
+import re
 import signal
 import subprocess
 import sys
+import time
+import tomllib
 
 import pytest
+import torch
 from PIL import Image
+from typer.testing import CliRunner
 
-from tests.pictures import PAINTING, PHOTO
+from demitasse.cli import app
+from tests.pictures import PAINTING, PHOTO, names_in, paint
 
 COMMAND = [sys.executable, "-m", "demitasse"]
+STOPS = [signal.CTRL_BREAK_EVENT] if sys.platform == "win32" else [signal.SIGINT, signal.SIGTERM]
 QUICK = "stylize", "my [photo].jpg", "painting.png", "--size", "48", "--iterations", "2"
 
 
@@ -22,8 +31,10 @@ def _folder(tmp_path, monkeypatch):
     PAINTING.save("painting.png")
 
 
-def run(*arguments):
-    return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, timeout=300)
+def run(*arguments, **environment):
+    pipes = {"capture_output": True, "encoding": "utf-8", "errors": "replace"}
+    environment = os.environ | {"PYTHONIOENCODING": "utf-8"} | environment
+    return subprocess.run([*COMMAND, *arguments], **pipes, env=environment, timeout=600)
 
 
 def test_the_output_has_none_of_the_photographs_metadata(tmp_path):
@@ -48,6 +59,11 @@ def test_without_an_output_nothing_is_replaced_and_the_picture_repeats(tmp_path)
         (("-o", "."), "'.' is a folder"),
         (("--size", "big"), "size must be a number of pixels"),
         (("--tv-weight", "-1"), "tv_weight must be from 0"),
+        (("--max-memory", "4"), "max_memory needs a unit, such as 4GB"),
+        (("--iterations", "many"), "iterations must be a whole number, or 'auto'"),
+        (("--like", "painting.png"), "'painting.png' has no settings"),
+        (("--config", "none.toml"), "'none.toml' cannot be opened"),
+        ((".",), "'.' is a folder: to try each painting in it, add --each"),
         (("--colour",), "--colour"),
         (("--backbone", "alexnet"), "'alexnet' is neither a file nor one of vgg16, vgg19"),
     ],
@@ -58,18 +74,111 @@ def test_a_mistake_is_one_line_before_any_work(arguments, words):
     assert done.stderr.count("\n") == 1 and words in done.stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_saves_the_best_picture(number):
-    arguments = [*COMMAND, *QUICK, "--iterations", "1000000", "-o", "out.png"]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        assert "step 1" in process.stderr.readline()
+def start(*arguments):
+    group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP} if sys.platform == "win32" else {}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "replace"}
+    return subprocess.Popen([*COMMAND, *arguments], **pipes, **group)
+
+
+@pytest.mark.parametrize("number", STOPS)
+def test_an_interrupted_run_saves_the_best_picture_beside_the_output(number, tmp_path):
+    (tmp_path / "out.png").write_text("finished")
+    with start(*QUICK, "--iterations", "1000000", "-o", "out.png") as process:
+        assert any("step 1" in line for line in process.stderr)
         process.send_signal(number)
         output, errors = process.communicate(timeout=60)
+    (so_far,) = tmp_path.glob("out.unfinished-*.png")
+    assert process.returncode == 130 and f"picture so far is '{so_far.name}'" in output and "Traceback" not in errors
+    with Image.open(so_far) as image:
+        assert image.size == (48, 32) and (tmp_path / "out.png").read_text() == "finished"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [2, pytest.param(50, marks=pytest.mark.exhaustive)])
+def test_kills_and_interrupts_at_random_moments_lose_nothing(count, tmp_path):
+    """Each run writes a checkpoint at every step, and is stopped once; one in five while it starts."""
+    command = *QUICK, "--iterations", "15", "--scales", "2", "--checkpoint-every", "0", "-o", "out.png"
+    assert run(*command, "--seed", "1").returncode == 0
+    earlier, chance, output = (tmp_path / "out.png").read_bytes(), random.Random(0), tmp_path / "out.png"
+    with start(*command) as process:
+        moments = [time.monotonic()]
+        for pipe, words in (process.stderr, "step 1"), (process.stdout, "Saved"):
+            assert any(words in line for line in pipe)
+            moments.append(time.monotonic())
+    expected, names, interrupted = output.read_bytes(), names_in(), 0
+    for n in range(count):
+        output.write_bytes(earlier)
+        with start(*command) as process:
+            is_early = n % 5 == 4
+            assert is_early or any("step 1" in line for line in process.stderr)
+            time.sleep(chance.random() * (moments[1] - moments[0] if is_early else moments[2] - moments[1]))
+            process.send_signal(chance.choice(STOPS)) if n % 2 else process.kill()
+            errors = process.communicate(timeout=60)[1]
+        assert output.read_bytes() in (earlier, expected) and (is_early or "Traceback" not in errors)
+        interrupted += output.read_bytes() == earlier
+        assert run(*command).returncode == 0
+        assert output.read_bytes() == expected and names_in() == names
+    assert interrupted >= count // 2
+
+
+def test_flags_win_over_a_config_which_wins_over_a_picture(tmp_path):
+    paint(output="earlier.webp", size=40, iterations=1, seed=5, tv_weight=2, style_weight=3)
+    (tmp_path / "look.toml").write_text("tv-weight = 7\nstyle_weight = 8")
+    done = run(*QUICK[:3], "--like", "earlier.webp", "--config", "look.toml", "--style-weight", "20", "-o", "out.png")
+    shown = tomllib.loads(run("info", "out.png").stdout)
+    assert done.returncode == 0 and [shown[key] for key in ("size", "seed", "tv_weight", "style_weight")] == [
+        40,
+        5,
+        7,
+        20,
+    ]
+
+
+def test_a_folder_is_painted_under_any_code_page_and_stale_pictures_are_named(tmp_path):
+    (tmp_path / "in").mkdir()
+    PHOTO.save("in/ę猫.png")
+    (tmp_path / "in/clip.mp4").touch()
+    command = "stylize", "in", *QUICK[2:], "-o", "a/b/c"
+    done = run(*command, PYTHONIOENCODING="cp1252")
+    assert done.returncode == 0 and "\\u0119\\u732b.png" in done.stdout and "skipping 'clip.mp4'" in done.stderr
+    again = run(*command, "my [photo].jpg")
     assert (
-        process.returncode == 130 and "saved the best picture so far as out.png" in output and "Traceback" not in errors
+        again.returncode == 1 and "ę猫.png' was painted with other settings (painting): add --overwrite" in again.stderr
     )
-    with Image.open("out.png") as image:
-        assert image.size == (48, 32)
+    assert "Blending 2 paintings: 'painting.png', 'my [photo].jpg'." in again.stderr and "add --each" in again.stderr
+
+
+def test_each_paints_every_painting_and_a_sheet():
+    done = run(*QUICK, "my [photo].jpg", "--each", "-o", "out")
+    assert done.returncode == 0 and "Saved the contact sheet" in done.stdout and "Blending" not in done.stderr
+    assert names_in("out") == ["my [photo]-sheet.jpg", "my [photo]_my [photo].png", "my [photo]_painting.png"]
+
+
+@pytest.mark.parametrize(
+    "command", [command.callback.__name__.replace("_", "-") for command in app.registered_commands]
+)
+def test_help_has_examples_and_no_python_types(command):
+    shown = CliRunner().invoke(app, [command, "-h"]).output
+    assert f"Examples:\n  demitasse {command}" in shown and not re.search(r"<\w|\b(str|int|float|Path|None)\b", shown)
+    assert command != "stylize" or re.search(r"Masks:\n  --mask PICTURE", shown)
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's count of memory")
+def test_a_first_run_says_that_it_compiles_and_stays_under_its_limit(tmp_path):
+    limit = 1.05e9 + 0.3e9 * (torch.version.cuda is not None)
+    program = (
+        "import atexit; atexit.register(lambda: print(open('/proc/self/status').read())); import demitasse.__main__"
+    )
+    arguments = *QUICK, "--size", "512", "--scales", "1", "--max-memory", f"{limit:.0f}"
+    for is_first in True, False:
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        done = subprocess.run(
+            [sys.executable, "-c", program, *arguments], capture_output=True, text=True, env=environment
+        )
+        assert done.returncode == 0 and ("Compiling kernels" in done.stderr) == is_first
+        assert int(re.search(r"VmHWM:\s*(\d+)", done.stdout)[1]) * 1024 < limit
 
 
 def test_help_imports_neither_pytorch_nor_numba():

@@ -1,7 +1,10 @@
 """Blends, masks, colours, starts, layers, textures, saved styles and formats."""
 
 import io
+import math
+from unittest import mock
 
+import imagecodecs
 import numpy as np
 import pytest
 import safetensors.torch
@@ -43,6 +46,22 @@ def test_what_no_mask_covers_is_untouched(options):
     values, photo = pixels(paint(mask=LEFT, **options)), np.asarray(PHOTO)
     assert (values[:, 32:] == photo[:, 32:]).all() and np.abs(values - photo)[:, :32].mean() > 3
     assert (pixels(paint(mask=drawn, **options)) == values).all()
+
+
+def test_a_cut_out_counts_by_its_opacity_and_a_drawing_by_its_white():
+    expected, opaque = paint(mask=LEFT).image, np.uint8(255) * LEFT
+    for colours in PHOTO, PHOTO.convert("L"), BLUE.resize(PHOTO.size):
+        assert paint(mask=np.dstack([colours, opaque])).image == expected
+    with_margin = np.dstack([opaque, np.uint8(255) * (np.arange(64) < 50)[None].repeat(43, 0)])
+    assert paint(mask=with_margin).image == expected
+
+
+def test_a_mask_is_inverted_and_feathered():
+    assert paint(mask=~LEFT, invert_mask=True).image == paint(mask=LEFT).image
+    noise = pixels(paint(mask=LEFT | True, init="noise", iterations=1))
+    feathered = pixels(paint(Image.new("RGB", PHOTO.size), mask=LEFT, feather=4, init="noise", iterations=1))
+    edge = [(1 + math.erf((31.5 - x) / (4 * math.sqrt(2)))) / 2 for x in range(64)]  # A Gaussian's, of deviation 4.
+    np.testing.assert_allclose(feathered.sum((0, 2)) / noise.sum((0, 2)), edge, atol=0.02)
 
 
 def test_an_empty_mask_leaves_all_and_a_full_one_is_none():
@@ -91,17 +110,45 @@ def test_saved_statistics_stand_in_for_the_painting(tmp_path):
     dt.save_style(PAINTING, path := tmp_path / "style.safetensors", size=64, device="cpu")
     assert paint(style=path, scales=2).image == paint(scales=2).image
     assert paint(None, path, iterations=1).image.size == PAINTING.size
-    for options, words in ({"size": 48}, "at 48 px"), ({"pooling": "average"}, "another backbone or pooling"):
-        with pytest.raises(ValueError, match=words):
-            paint(style=path, **options)
     safetensors.torch.save_file({"a": torch.ones(1)}, path, {"format": "demitasse-style", "version": "99"})
     with pytest.raises(ValueError, match="not a style that this version"):
         paint(style=path)
 
 
-def test_version_1_of_a_saved_style_opens():
-    options = {"style_layers": "relu1_1", "content_layers": "relu1_1", "iterations": 1}
-    assert paint(style=STORED / "style-1.safetensors", **options).loss == pytest.approx(paint(**options).loss, rel=1e-4)
+@pytest.mark.parametrize(
+    "options",
+    [{"size": 90}, {"size": "full"}, {"style_scale": 0.7}, {"pooling": "average"}, {"colors": "match"}, SHALLOW],
+)
+def test_a_saved_style_works_with_other_options(options, tmp_path):
+    dt.save_style(PAINTING, path := tmp_path / "style.safetensors", size=48, style_layers="relu1_1", device="cpu")
+    assert paint(style=path, iterations=2, **options).image == paint(iterations=2, **options).image
+
+
+def test_a_saved_style_is_not_encoded_again_at_its_own_size(tmp_path):
+    dt.save_style(PAINTING, path := tmp_path / "style.safetensors", size=64, device="cpu")
+    with mock.patch("demitasse.style.io.styles.style_grams", side_effect=AssertionError("encoded again")):
+        assert np.isfinite(paint(style=path, iterations=1).loss)
+
+
+def test_damage_in_a_saved_style_is_found(tmp_path):
+    data = bytearray((STORED / "style-2.safetensors").read_bytes())
+    data[len(data) // 2] ^= 1
+    (tmp_path / "style.safetensors").write_bytes(data)
+    with pytest.raises(ValueError, match="is damaged"):
+        paint(style=tmp_path / "style.safetensors")
+
+
+@pytest.mark.parametrize(("version", "size"), [(1, 64), (2, 64), (2, 80)])
+def test_each_version_of_a_saved_style_opens(version, size):
+    options = {"style_layers": "relu1_1", "content_layers": "relu1_1", "iterations": 1, "size": size}
+    stored = paint(style=STORED / f"style-{version}.safetensors", **options)
+    assert stored.loss == pytest.approx(paint(**options).loss, rel=1e-4)
+
+
+def test_version_1_of_a_saved_style_says_what_it_lacks():
+    for options, words in ({"size": 48}, "at 48 px"), ({"pooling": "average"}, "another backbone or pooling"):
+        with pytest.raises(ValueError, match=words):
+            paint(style=STORED / "style-1.safetensors", style_layers="relu1_1", **options)
 
 
 def test_a_tiff_has_16_bits_and_the_alpha(tmp_path):
@@ -111,6 +158,22 @@ def test_a_tiff_has_16_bits_and_the_alpha(tmp_path):
     deep = tifffile.imread(tmp_path / "out.tif")
     assert deep.dtype == np.uint16 and len(np.unique(deep[..., 0])) > 1000
     assert np.abs(deep / 257 - pixels(result)).max() <= 0.51
+
+
+@pytest.mark.parametrize(("given", "written"), [(".tif", ".tif"), (".png", ".png"), (".png", ".tif")])
+def test_16_bits_go_through_where_no_mask_covers(given, written, tmp_path):
+    deep = np.random.default_rng(0).integers(300, 65536, (43, 64, 4), np.uint16)
+    imagecodecs.imwrite(tmp_path / f"photo{given}", deep)
+    paint(tmp_path / f"photo{given}", mask=LEFT, output=tmp_path / f"out{written}")
+    found = imagecodecs.imread(tmp_path / f"out{written}")
+    assert np.array_equal(found[:, 32:], deep[:, 32:]) and np.array_equal(found[..., 3], deep[..., 3])
+    assert np.abs(found[:, :32, :3].astype(int) - deep[:, :32, :3]).mean() > 500
+
+
+def test_an_animation_is_not_taken_for_its_first_frame(tmp_path):
+    PHOTO.save(tmp_path / "clip.gif", append_images=[PHOTO.rotate(180)])
+    with pytest.raises(ValueError, match=r"clip\.gif' is an animation"):
+        paint(tmp_path / "clip.gif")
 
 
 def test_full_size_is_the_upright_photographs_and_has_a_limit(tmp_path):
@@ -134,6 +197,9 @@ def test_full_size_is_the_upright_photographs_and_has_a_limit(tmp_path):
         ({"init": "nois"}, "start picture 'nois' cannot be opened"),
         ({"style_layers": "conv1_1"}, "no layer 'conv1_1': its layers are relu1_1, "),
         ({"colors": "grey"}, "colors must be one of"),
+        ({"feather": 3}, "feather needs a mask"),
+        ({"dpi": 0}, "dpi must be from 1"),
+        ({"style": [PAINTING] * 501}, "past the limit of 500"),
         ({"resume": True}, "need an output"),
         ({"content": None, "colors": "keep"}, "needs a photograph"),
         ({"distributed": True}, "init_process_group"),

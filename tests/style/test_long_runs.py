@@ -1,5 +1,9 @@
-"""Checkpoints, frames, folders, and several processes."""
+"""Checkpoints, frames, and several processes."""
 
+import contextlib
+import errno
+import math
+import os
 import re
 import shutil
 import socket
@@ -7,12 +11,14 @@ import subprocess
 import sys
 import time
 from os import environ
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from PIL import Image
 
-import demitasse as dt
-from tests.pictures import LEFT, PAINTING, PHOTO, SHALLOW, STORED, example, paint
+from tests.pictures import LEFT, PAINTING, SHALLOW, STORED, example, make_folder, names_in, paint
 
 COMMAND = "-m", "demitasse", "stylize", "photo.png", "style.png", "--device", "cpu", "--size", "full"
 LAYERS = "--content-layers", "relu2_2", "--style-layers", "relu1_1,relu3_1"
@@ -51,7 +57,7 @@ def test_a_run_goes_on_to_the_same_picture(steps, error, tmp_path):
     paint(output="out.png", style_weight=5, **options)
     later = []
     resumed = paint(output="out.png", resume=True, on_step=later.append, **options)
-    assert resumed.image == paint(**options).image == Image.open("out.png").convert("RGB").copy()
+    assert resumed.image.tobytes() == paint(**options).image.tobytes() == Image.open("out.png").tobytes()
     assert len(later) == 17 - steps and [path.name for path in tmp_path.glob("out*")] == ["out.png"]
 
 
@@ -63,29 +69,125 @@ def test_version_1_of_a_checkpoint_opens(tmp_path):
     assert [step.iteration for step in steps] == [2, 3, 4]
 
 
+def test_an_interrupt_leaves_a_finished_picture_alone(tmp_path):
+    finished = paint(output="out.png", seed=1).path.read_bytes()
+    with pytest.raises(KeyboardInterrupt) as stop:
+        paint(output="out.png", on_step=until(2, KeyboardInterrupt))
+    (so_far,) = tmp_path.glob("out.unfinished-*.png")
+    assert (tmp_path / "out.png").read_bytes() == finished and so_far.name in stop.value.__notes__[0]
+
+
+def test_resume_goes_on_with_another_ending_and_more_iterations(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        paint(output="out.png", on_step=until(3, KeyboardInterrupt))
+    steps = []
+    resumed = paint(output="out.tif", resume=True, iterations=6, on_step=steps.append)
+    assert [step.iteration for step in steps] == [3, 4, 5, 6] and resumed.image == paint(iterations=6).image
+    assert [path.name for path in tmp_path.glob("out*")] == ["out.tif"]
+
+
+def test_resume_without_a_checkpoint_says_so():
+    with pytest.warns(UserWarning, match="no checkpoint beside 'out.png', so this starts afresh"):
+        paint(output="out.png", resume=True, iterations=1)
+
+
+def test_damage_inside_a_checkpoint_is_found(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        paint(output="out.png", on_step=until(3, KeyboardInterrupt))
+    (path,) = tmp_path.glob("*.checkpoint")
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match=r"is damaged, .* delete it"):
+        paint(output="out.png")
+
+
+@pytest.fixture
+def disk(tmp_path, monkeypatch):
+    """A write fails if it takes the folder's files past `disk.size` bytes."""
+    disk, fsync = SimpleNamespace(size=math.inf), os.fsync
+    disk.used = lambda: sum(path.stat().st_size for path in tmp_path.iterdir())
+
+    def checked(descriptor):
+        fsync(descriptor)
+        if disk.used() > disk.size:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", checked)
+    return disk
+
+
+def test_without_room_for_a_checkpoint_there_is_a_warning_and_the_picture(disk, tmp_path):
+    disk.size = disk.used() + 50_000
+    with pytest.warns(UserWarning, match="no space left on device; the run goes on without a checkpoint") as caught:
+        result = paint(output="out.png", checkpoint_every=0)
+    assert len(caught) == 1 and result.image == paint().image
+    assert names_in() == ["out.png", "photo.png", "style.png"]
+
+
+def test_a_checkpoint_gives_its_room_to_the_picture(disk):
+    def fill_up(step):
+        disk.size = disk.used() if step.iteration == 4 else math.inf
+
+    assert paint(output="out.png", checkpoint_every=0, on_step=fill_up).path.name == "out.png"
+    assert names_in() == ["out.png", "photo.png", "style.png"]
+
+
+def test_on_a_full_disk_the_finished_picture_stays(disk, tmp_path):
+    finished, disk.size = paint(output="out.png", seed=1).path.read_bytes(), 0
+    with pytest.raises(OSError, match=r"'out\.png' cannot be written: no space"), pytest.warns(UserWarning):
+        paint(output="out.png")
+    assert (tmp_path / "out.png").read_bytes() == finished
+    assert names_in() == ["out.png", "photo.png", "style.png"]
+
+
+@contextlib.contextmanager
+def held_open(path):
+    """As by a viewer on Windows, where such a file can be neither replaced nor deleted."""
+
+    def refusing(function):
+        def call(*paths, **keywords):
+            if Path(paths[-1]).resolve() == Path(path).resolve():
+                raise PermissionError(errno.EACCES, "Access is denied", str(path))
+            return function(*paths, **keywords)
+
+        return call
+
+    with Path(path).open("rb"), contextlib.ExitStack() as stack:
+        for name in () if sys.platform == "win32" else ("replace", "unlink"):
+            stack.enter_context(mock.patch(f"os.{name}", refusing(getattr(os, name))))
+        yield
+
+
+def test_with_the_output_held_open_the_picture_gets_a_free_name(tmp_path):
+    finished = paint(output="out.png", seed=1).path.read_bytes()
+    with held_open("out.png"), pytest.warns(UserWarning, match="'out.png' cannot be written.* saved as 'out-2.png'"):
+        result = paint(output="out.png")
+    assert Image.open(result.path).tobytes() == paint().image.tobytes()
+    assert (tmp_path / "out.png").read_bytes() == finished
+    assert names_in() == ["out-2.png", "out.png", "photo.png", "style.png"]
+
+
+def test_with_the_picture_so_far_held_open_the_run_goes_on(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        paint(output="out.png", on_step=until(2, KeyboardInterrupt))
+    with held_open(next(tmp_path.glob("out.*.png"))), pytest.warns(UserWarning, match="not kept up to date|deleted"):
+        assert paint(output="out.png", checkpoint_every=0).image == paint().image
+    assert not list(tmp_path.glob("*.checkpoint"))
+
+
+def test_a_frame_replaces_only_a_frame(tmp_path):
+    finished = paint(output="out-00002.png", seed=1).path.read_bytes()
+    for _ in range(2):
+        paint(output="out.png", save_every=2)
+    assert (tmp_path / "out-00002.png").read_bytes() == finished
+    assert sorted(path.stem for path in tmp_path.glob("out-*")) == ["out-00002", "out-00002-2", "out-00004"]
+
+
 def test_frames_are_numbered_by_step(tmp_path):
     result = paint(output="out.png", save_every=2, iterations=4)
     assert sorted(path.name for path in tmp_path.glob("out*")) == ["out-00002.png", "out-00004.png", "out.png"]
     assert Image.open("out-00004.png").tobytes() == result.image.tobytes() != Image.open("out-00002.png").tobytes()
-
-
-def make_folder(folder):
-    folder.mkdir()
-    for name in ("a.png", "a.JPG", "c.webp"):
-        PHOTO.save(folder / name)
-    for name in ("b.jpg", "notes.txt", "._a.png"):
-        (folder / name).write_text("not a picture")
-
-
-def test_a_folder_goes_past_a_bad_file_and_skips_what_is_done(tmp_path):
-    make_folder(tmp_path / "in")
-    options, outcomes = {"size": 64, "iterations": 4, "device": "cpu"}, {}
-    assert list(dt.stylize_folder(tmp_path / "in", PAINTING, "out", **options)) == [tmp_path / "in/b.jpg"]
-    assert sorted(path.name for path in tmp_path.glob("out/*")) == ["a.JPG.png", "a.png.png", "c.png"]
-    assert Image.open("out/a.png.png").tobytes() == paint().image.tobytes()
-    (tmp_path / "out/c.png").unlink()
-    dt.stylize_folder("in", PAINTING, "out", on_photo=lambda path, what: outcomes.update({path.name: what}), **options)
-    assert [type(what).__name__ for what in outcomes.values()] == ["NoneType", "NoneType", "InputError", "Result"]
 
 
 def start_ranks(*arguments):

@@ -1,6 +1,7 @@
 """Style transfer with the real VGG-16."""
 
 import inspect
+import pydoc
 from pathlib import Path
 from unittest import mock
 
@@ -214,12 +215,18 @@ def test_a_bad_backbone_file_is_named_and_runs_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_strip_is_told_a_size_that_works():
-    strip = PHOTO.resize((2000, 40))
-    with pytest.raises(ValueError, match=r"512×10 .* smallest side is 16 px: use a size of (\d+)") as error:
-        paint(strip, size=512)
-    size = int(str(error.value).split()[-3])
-    assert min(paint(strip, size=size, style_scale=0.1, iterations=2).image.size) >= 16
+@pytest.mark.parametrize(("photo", "painting"), [((4000, 20), (64, 51)), ((900, 20), (100, 4)), ((64, 43), (13, 999))])
+def test_a_strip_is_told_a_size_that_works(photo, painting):
+    pictures, options = (PHOTO.resize(photo), PAINTING.resize(painting)), {"iterations": 1, "style_scale": 0.3}
+    options |= {"content_layers": "relu2_1", "style_layers": "relu2_1"}
+    with pytest.raises(ValueError, match=r"smallest side is 2 px: use a size of (\d+)") as error:
+        paint(*pictures, **options)
+    assert min(paint(*pictures, size=int(str(error.value).split()[-3]), **options).image.size) >= 2
+
+
+def test_a_strip_that_no_size_suits_is_told_so():
+    with pytest.raises(ValueError, match="crop it"):
+        paint(PHOTO.resize((4000, 2)))
 
 
 @pytest.mark.parametrize(
@@ -235,7 +242,9 @@ def test_a_strip_is_told_a_size_that_works():
         ({"precision": "half"}, "precision .* 'half'"),
         ({"device": "cuda:99"}, "device 'cuda:99'"),
         ({"max_memory": "lots"}, "max_memory .* 'lots'"),
-        ({"size": 6000, "max_memory": "1GB"}, "size 6000 needs about .* max_memory is 1GB"),
+        ({"size": 6000, "max_memory": "2GB"}, "size 6000 needs about .* max_memory is 2GB: choose a smaller size"),
+        ({"max_memory": "500MB"}, "max_memory is 500MB: raise it"),
+        ({"max_memory": "4"}, "max_memory needs a unit, such as 4GB"),
         ({"on_step": 3}, "on_step .* 3"),
     ],
 )
@@ -247,6 +256,12 @@ def test_a_bad_option_is_named_with_its_value(options, words):
 def test_options_show_in_the_signature_and_come_by_position():
     assert list(inspect.signature(dt.stylize).parameters)[:4] == ["content", "style", "size", "iterations"]
     assert dt.stylize(PHOTO, PAINTING, 32, 1).image.size == (32, 22)
+
+
+def test_help_explains_each_option():
+    shown = pydoc.render_doc(dt.stylize)
+    assert all(f"{name}: " in shown for name in list(inspect.signature(dt.stylize).parameters)[2:])
+    assert "tv_weight: How much to smooth." in shown
 
 
 def test_a_result_does_not_replace_its_input(tmp_path):

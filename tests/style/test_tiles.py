@@ -112,20 +112,28 @@ def test_a_run_in_tiles_goes_the_way_of_one_without(monkeypatch):
 def test_less_memory_means_a_shorter_history_and_then_smaller_tiles():
     options = StyleOptions()
     cost, pixels = total_cost(encoder.load(options, CPU), options), 4032 * 3024
-    plans = [memory_plan.plan_memory(gigabytes * 1e9, pixels, 0, cost, options) for gigabytes in (30, 8, 3.4)]
+    plans = [memory_plan.plan_memory(gigabytes * 1e9, pixels, 0, cost, options, CPU) for gigabytes in (30, 8, 3.4)]
     assert plans[0].tile_pixels >= pixels > plans[1].tile_pixels > plans[2].tile_pixels > 500**2
     assert plans[0].history == plans[1].history > plans[2].history
 
 
+def test_a_phones_photograph_fits_into_3_gb_with_the_cpu_build():
+    options, pixels = StyleOptions(), 4032 * 3024
+    available, cost = 3e9 + 300e6 * (torch.version.cuda is not None), total_cost(encoder.load(options, CPU), options)
+    assert memory_plan.plan_memory(available, pixels, pixels, cost, options, CPU).tile_pixels > 700**2
+
+
 @pytest.mark.parametrize("version", [1, 2])
-def test_a_containers_limit_counts(version, tmp_path, monkeypatch):
+def test_a_containers_limit_counts_and_its_file_cache_is_free(version, tmp_path, monkeypatch):
     names = ("memory.max", "memory.current") if version == 2 else ("memory.limit_in_bytes", "memory.usage_in_bytes")
     (tmp_path / "cgroup").write_text("0::/pod/app\n" if version == 2 else "5:cpu:/\n4:memory:/pod/app\n")
     for group, limit in ("pod", "5000"), ("pod/app", "max" if version == 2 else str(2**62)):
         (folder := tmp_path / ("" if version == 2 else "memory") / group).mkdir(parents=True)
-        (folder / "memory.stat").write_text(f"anon 7\n{'total_' * (version == 1)}inactive_file 300\n")
+        (folder / "memory.stat").write_text(
+            "anon 7\n{0}inactive_file 300\n{0}active_file 50\n".format("total_" * (version == 1))
+        )
         for name, content in zip(names, (limit, "1000"), strict=True):
             (folder / name).write_text(content + "\n")
     monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
     monkeypatch.setattr(memory, "_GROUPS", tmp_path)
-    assert memory.free_bytes() == 4300
+    assert memory.free_bytes() == 4350

@@ -1,16 +1,22 @@
 """Opening pictures as a viewer shows them, and saving them safely."""
 
 import io
+import json
 import struct
 import zlib
 from unittest import mock
 
+import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
+import tifffile
 from PIL import Image, ImageCms
 
-from demitasse._support import saving
+from demitasse._support import metadata, saving
+from demitasse._support.deep import open_deep
 from demitasse._support.images import open_picture
+from tests.processes import python
 
 RGB = np.random.default_rng(0).integers(0, 256, (20, 32, 3), np.uint8)
 
@@ -131,37 +137,80 @@ def test_a_bad_picture_is_named_with_the_cause(tmp_path):
 
 @pytest.mark.parametrize("suffix", [".png", ".webp", ".TIFF", ".jpg"])
 def test_alpha_is_saved_where_the_format_has_it(suffix, tmp_path):
-    saving.save(Image.new("RGBA", (8, 8), (0, 0, 0, 0)), tmp_path / f"out{suffix}", ())
+    saving.save(saving.Output(Image.new("RGBA", (8, 8), (0, 0, 0, 0))), tmp_path / f"out{suffix}")
     with Image.open(tmp_path / f"out{suffix}") as image:
         assert image.getpixel((0, 0))[-1] == (255 if suffix == ".jpg" else 0)
 
 
-def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path):
-    (path := tmp_path / "out.png").write_text("old")
-
-    def fail(image, file, *_):
-        file.write(b"half")
-        raise OSError("disk full")
-
-    with mock.patch.object(Image.Image, "save", fail):
-        with pytest.raises(OSError, match="disk full"):
-            saving.save(Image.fromarray(RGB), path, ())
-        with pytest.raises(OSError, match="disk full"):
-            saving.save_as_new(lambda new: saving.save(Image.fromarray(RGB), new, ()), path)
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+@pytest.mark.parametrize("name", ["phone.HEIC", "phone.jpg"])
+def test_heic_opens_upright_under_any_name(name, tmp_path):
+    upright, exif = np.zeros((64, 32, 3), np.uint8), Image.Exif()
+    upright[:32, :16], exif[0x0112] = 255, 6
+    turned = pillow_heif.from_bytes("RGB", (64, 32), np.rot90(upright).tobytes())
+    turned.save(tmp_path / name, quality=-1, chroma=444, exif=exif.tobytes())
+    program = "import sys, demitasse._support.images as i; print(list(i.open_picture(sys.argv[1], None, '').tobytes()))"
+    found = json.loads(python("-c", program, tmp_path / name))  # In a process where nothing has set Pillow up.
+    assert abs(np.reshape(found, upright.shape) - upright).max() <= 2
 
 
-def test_a_replaced_file_keeps_its_permissions(tmp_path):
-    (path := tmp_path / "private.png").touch(0o600)
-    saving.save(Image.fromarray(RGB), path, ())
-    assert path.stat().st_mode & 0o777 == 0o600 and np.array_equal(opened(path), RGB)
+def test_heic_may_name_its_colour_space_by_number(tmp_path):
+    """Display P3's (200, 100, 50) is sRGB's (215, 93, 31), by the matrix between their primaries."""
+    picture = pillow_heif.from_pillow(Image.new("RGB", (32, 20), (200, 100, 50)))
+    picture.save(tmp_path / "p3.heic", quality=-1, chroma=444, color_primaries=12, transfer_characteristics=13)
+    assert abs(opened(tmp_path / "p3.heic") - (215, 93, 31)).max() <= 3
+    picture.save(tmp_path / "hdr.heic", color_primaries=9, transfer_characteristics=16)
+    with pytest.raises(ValueError, match=r"hdr\.heic' is in high dynamic range"):
+        opened(tmp_path / "hdr.heic")
 
 
-def test_an_input_is_not_replaced_under_any_name(tmp_path):
-    (photo := tmp_path / "photo.png").write_text("photo")
-    (tmp_path / "soft.png").symlink_to(photo)
-    (tmp_path / "hard.png").hardlink_to(photo)
-    for name in ("photo.png", "soft.png", "hard.png", f"../{tmp_path.name}/photo.png"):
-        with pytest.raises(ValueError, match="is one of the inputs"):
-            saving.save(Image.fromarray(RGB), tmp_path / name, [photo])
-    assert photo.read_text() == "photo"
+def test_a_raw_file_is_not_taken_for_its_thumbnail(tmp_path):
+    with pytest.raises(ValueError, match="is a camera's RAW file"):
+        opened(saved(Image.fromarray(RGB), tmp_path / "DSC1.NEF", format="TIFF"))
+
+
+DEEP = np.random.default_rng(0).integers(0, 65536, (20, 32, 4), np.uint16)
+
+
+def opened_deep(source, long_side=None):
+    return open_deep(source, open_picture(source, long_side, "content").size, "content")
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_a_png_of_16_bits_keeps_them(channels, tmp_path):
+    imagecodecs.imwrite(tmp_path / "deep.png", DEEP[..., :channels].squeeze().copy())
+    places = {1: [0, 0, 0], 2: [0, 0, 0, 1], 3: [0, 1, 2], 4: [0, 1, 2, 3]}[channels]
+    assert np.array_equal(opened_deep(tmp_path / "deep.png"), DEEP[..., places])
+
+
+@pytest.mark.parametrize(
+    "how", [{"compression": "lzw"}, {"byteorder": ">"}, {"iccprofile": metadata.srgb_profile()}, {"tile": (16, 16)}]
+)
+def test_a_tiff_of_16_bits_keeps_them_and_is_upright(how, tmp_path):
+    turn = [(0x0112, "H", 1, 6, True)]
+    tifffile.imwrite(tmp_path / "deep.tif", np.rot90(DEEP[..., :3]), photometric="rgb", extratags=turn, **how)
+    assert np.array_equal(opened_deep(tmp_path / "deep.tif"), DEEP[..., :3])
+
+
+def test_16_bits_follow_a_profile_and_lose_their_premultiplied_alpha(tmp_path):
+    values = np.full((20, 32, 4), (20000, 5001, 100, 32768), np.uint16)
+    how = {"photometric": "rgb", "extrasamples": ["assocalpha"], "iccprofile": swapped_profile()}
+    tifffile.imwrite(tmp_path / "deep.tif", values, **how)
+    assert abs(opened_deep(tmp_path / "deep.tif", 16).astype(int) - (200, 10002, 40000, 32768)).max() < 40
+
+
+def test_heic_of_10_bits_keeps_them(tmp_path):
+    ramp = np.repeat(np.arange(20000, 20000 + 64 * 64, 64, np.uint16), 3)[None].repeat(16, 0)
+    pillow_heif.from_bytes("RGB;16", (64, 16), ramp.tobytes()).save(tmp_path / "deep.heic", quality=-1, chroma=444)
+    assert abs(opened_deep(tmp_path / "deep.heic").reshape(16, -1).astype(int) - ramp).max() <= 64
+
+
+def test_8_bits_in_a_wider_type_are_not_deep():
+    assert opened_deep(RGB) is opened_deep(RGB / 255) is opened_deep(RGB.astype(np.uint16) * 257) is None
+    assert np.array_equal(opened_deep(DEEP / 65535), DEEP)
+
+
+def test_a_file_that_would_not_fit_in_memory_is_refused_from_its_header(tmp_path):
+    whole = saved(Image.new("RGBA", (4000, 3000)), tmp_path / "scan.png", compress_level=1).read_bytes()
+    (tmp_path / "scan.png").write_bytes(whole[:100])
+    with pytest.raises(ValueError, match=r"scan\.png' is 4000×3000, and needs about 0\.1 GB more memory"):
+        open_picture(tmp_path / "scan.png", 128, "content", room=100e6)

@@ -1,24 +1,19 @@
 """Opening a picture as a viewer shows it: upright, in sRGB, with its transparency."""
 
-import io
+import hashlib
+import math
 import os
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
+from demitasse._support import decoding, metadata, profiles
 from demitasse._support.errors import InputError
 
 Source = str | os.PathLike[str] | Image.Image | NDArray[Any]
-
-MOST_PIXELS = 1_000_000_000
-MOST_DECODED_PIXELS = 400_000_000  # Only JPEG can be decoded reduced.
-_limit_lock = threading.Lock()
 
 
 def _file_of(source: object) -> Path | None:
@@ -38,40 +33,13 @@ def fitted(size: tuple[int, int], long_side: int | None) -> tuple[int, int]:
     return width, height
 
 
-@contextmanager
-def _own_pixel_limit() -> Iterator[None]:
-    """Pillow's limit, a global, would refuse large scans that we decode reduced."""
-    with _limit_lock:
-        previous, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-        try:
-            yield
-        finally:
-            Image.MAX_IMAGE_PIXELS = previous
-
-
-@contextmanager
-def _opened(path: Path, name: str) -> Iterator[Image.Image]:
-    try:
-        with _own_pixel_limit(), Image.open(path) as image:
-            yield image
-    except UnidentifiedImageError:
-        raise InputError(f"{name} is not a picture in a format that can be read") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
-        if isinstance(error, OSError) and error.strerror:
-            raise type(error)(f"{name} cannot be opened: {error.strerror.lower()}") from None
-        raise InputError(f"{name} is damaged or cut short: {error}") from None
-
-
-def _decode(path: Path, long_side: int | None, name: str) -> tuple[Image.Image, tuple[int, int]]:
+def _decode(path: Path, long_side: int | None, name: str, room: float) -> tuple[Image.Image, tuple[int, int]]:
     """The picture, perhaps reduced, and its full size."""
-    with _opened(path, name) as image:
+    with decoding.opened(path, name) as image:
         size = image.size
-        image.draft(None, fitted(size, long_side and 2 * long_side))
-        most = MOST_PIXELS if image.size != size else MOST_DECODED_PIXELS
-        if size[0] * size[1] <= most:
-            ImageOps.exif_transpose(image, in_place=True)
-            return image, size
-    raise InputError(f"{name} is {size[0]}×{size[1]}, past the limit of {most // 10**6} megapixels")
+        decoding.reduce(image, fitted(size, long_side and 2 * long_side), name, room)
+        ImageOps.exif_transpose(image, in_place=True)
+        return image, size
 
 
 def _to_bytes(array: NDArray[Any], name: str) -> NDArray[np.uint8]:
@@ -104,21 +72,9 @@ def _eight_bit(image: Image.Image, name: str) -> Image.Image:
             grey.putalpha(Image.fromarray(values != image.info["transparency"]))
         return grey
     if image.has_transparency_data:
-        return image.convert("LA" if image.mode in ("1", "L", "LA", "La") else "RGBA")
+        mode = "LA" if image.mode in ("1", "L", "LA", "La") else "RGBA"
+        return image if image.mode == mode else image.convert(mode)
     return image if image.mode in ("L", "RGB", "CMYK") else image.convert("L" if image.mode == "1" else "RGB")
-
-
-def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    if profile:
-        try:
-            converted = ImageCms.profileToProfile(
-                image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
-            )
-            assert converted
-            return converted
-        except ImageCms.PyCMSError:  # Viewers ignore a profile that is broken, or for other channels.
-            pass
-    return image.convert("RGB")
 
 
 def describe(source: object, role: str) -> str:
@@ -127,11 +83,14 @@ def describe(source: object, role: str) -> str:
     return f"the {role} picture {str(file)!r}" if file else f"the {role} picture"
 
 
-def open_picture(source: Source, long_side: int | None, role: str) -> Image.Image:
-    """An RGB picture with the given long side or else its own, or an RGBA one if any of it is transparent."""
+def open_picture(source: Source, long_side: int | None, role: str, room: float = math.inf) -> Image.Image:
+    """An RGB picture with the given long side or else its own, or an RGBA one if any of it is transparent.
+
+    A file that would take more than `room` bytes of memory to decode is refused.
+    """
     name = describe(source, role)
     if isinstance(source, str | os.PathLike):
-        image, full = _decode(Path(source), long_side, name)
+        image, full = _decode(Path(source), long_side, name, room)
     elif isinstance(source, Image.Image):
         image, full = ImageOps.exif_transpose(source), source.size
         if not min(full):
@@ -145,18 +104,41 @@ def open_picture(source: Source, long_side: int | None, role: str) -> Image.Imag
     # Pillow weights colours by their alpha here, so hidden ones do not bleed.
     small = _eight_bit(image, name).resize(fitted(upright, long_side), Image.Resampling.LANCZOS, reducing_gap=3)
     alpha = small.getchannel("A") if small.mode.endswith("A") else None
-    picture = _to_srgb(small.convert(small.mode.removesuffix("A")), image.info.get("icc_profile"))
+    picture = profiles.to_srgb(small.convert(small.mode.removesuffix("A")), profiles.profile_of(image, name))
     if alpha and alpha.getextrema() != (255, 255):
         picture.putalpha(alpha)
     picture.info.clear()
     return picture
 
 
-def size_of(source: Source, role: str) -> tuple[int, int]:
-    """The width and height, as they are stored. Of a file, only the header is read."""
+class Header(NamedTuple):
+    size: tuple[int, int]  # As it is stored, which may be turned.
+    dpi: metadata.Dpi | None = None
+    is_animation: bool = False  # A PIL image is its current frame, and no animation.
+
+
+def header_of(source: Source, role: str) -> Header:
+    """A file is not decoded."""
     if isinstance(source, str | os.PathLike):
-        with _opened(Path(source), describe(source, role)) as image:
-            return image.size
-    return (
-        source.size if isinstance(source, Image.Image) and min(source.size) else open_picture(source, None, role).size
-    )
+        with decoding.opened(Path(source), describe(source, role)) as image:
+            return Header(image.size, metadata.dpi_of(image), decoding.is_animation(image))
+    if isinstance(source, Image.Image) and min(source.size):
+        return Header(source.size, metadata.dpi_of(source))
+    return Header(open_picture(source, None, role).size)
+
+
+def size_of(source: Source, role: str) -> tuple[int, int]:
+    return header_of(source, role).size
+
+
+def digest(source: Source) -> str:
+    """The start of a SHA-256: of a file's bytes, which no change of decoder alters, or else of the pixels."""
+    if isinstance(source, str | os.PathLike):
+        with Path(source).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    if isinstance(source, Image.Image):
+        form, pixels = f"{source.mode}{source.size}", source.tobytes() + bytes(source.getpalette() or ())
+    else:
+        array = np.asarray(source)
+        form, pixels = f"{array.dtype}{array.shape}", array.tobytes()
+    return hashlib.sha256(form.encode() + pixels).hexdigest()[:16]

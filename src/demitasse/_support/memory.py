@@ -9,10 +9,11 @@ from pathlib import Path
 import psutil
 
 _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# By the controllers of a line of membership: the mount, and the files of the limit, the use and what can be dropped.
+# By the controllers of a line of membership: the mount, and the files of the limit and the use, and the file cache,
+# which the system drops before it runs out.
 _VERSIONS = {
-    "": ("", "memory.max", "memory.current", "inactive_file"),
-    "memory": ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    "": ("", "memory.max", "memory.current", "(?:in)?active_file"),
+    "memory": ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_(?:in)?active_file"),
 }
 
 

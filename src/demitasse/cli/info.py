@@ -2,12 +2,27 @@
 
 import platform
 from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
 
 import demitasse
 
 
-def info() -> None:
-    """Show versions, back ends and devices."""
+def info(
+    picture: Annotated[Path | None, typer.Argument(help="A picture that demitasse painted.")] = None,
+) -> None:
+    """Show a picture's settings, in the form that --config reads; or else versions, back ends and devices."""
+    if picture:
+        from demitasse.style.io import presets, settings
+
+        print(presets.as_config(settings.require(picture)))
+    else:
+        _describe_machine()
+
+
+def _describe_machine() -> None:
     import torch
 
     from demitasse import backends

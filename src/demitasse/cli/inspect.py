@@ -11,7 +11,7 @@ def inspect(
     prototxt: models.Prototxt,
     weights: models.Weights = None,
     shapes: models.Shapes = None,
-    phase: Annotated[str, typer.Option(help="test or train.")] = "test",
+    phase: Annotated[str, typer.Option(metavar="test|train", help="The layers of which phase to take.")] = "test",
 ) -> None:
     """List a Caffe model's layers, with their shapes, parameters and FLOPs (of matrix products and convolutions)."""
     from demitasse.net.limits import show

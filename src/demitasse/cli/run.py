@@ -43,11 +43,11 @@ def run(
     ] = "0",
     scale: Annotated[float, typer.Option(help="The input is (values from 0 to 255 - mean) * scale.")] = 1.0,
     order: Annotated[
-        Literal["bgr", "rgb"], typer.Option(case_sensitive=False, help="Of a picture's channels.")
+        Literal["bgr", "rgb"], typer.Option(case_sensitive=False, metavar="bgr|rgb", help="Of a picture's channels.")
     ] = "bgr",
     size: Annotated[str | None, typer.Option(help="Such as 300x200, or full. By default, the prototxt's.")] = None,
     blobs: Annotated[list[str] | None, typer.Option("--blob", help="A blob to give in place of the outputs.")] = None,
-    top: Annotated[int, typer.Option(min=0, help="How many classes to list.")] = 5,
+    top: Annotated[int, typer.Option(min=0, metavar="N", help="How many classes to list.")] = 5,
     threshold: Annotated[float, typer.Option(help="The least score of a box that is listed or drawn.")] = 0.5,
     labels: Annotated[
         Path | None, typer.Option(help="A UTF-8 text file with one line, a name, for each class.")
@@ -98,5 +98,5 @@ def run(
         if output:
             runs.append(results)
     if output:
-        saving.save(image, output, inputs) if image and draws else _save_arrays(output, runs)
+        saving.save(saving.Output(image), output, inputs) if image and draws else _save_arrays(output, runs)
         print(f"Saved {typer.format_filename(output)}")

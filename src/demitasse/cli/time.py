@@ -11,8 +11,8 @@ def time(
     prototxt: models.Prototxt,
     weights: models.Weights = None,
     shapes: models.Shapes = None,
-    iterations: Annotated[int, typer.Option(min=1, help="How often to time each; the best counts.")] = 10,
-    phase: Annotated[str, typer.Option(help="test or train.")] = "test",
+    iterations: Annotated[int, typer.Option(min=1, metavar="N", help="How often to time each; the best counts.")] = 10,
+    phase: Annotated[str, typer.Option(metavar="test|train", help="The layers of which phase to take.")] = "test",
     device: Annotated[str, typer.Option(help="A PyTorch device, such as cuda.")] = "cpu",
 ) -> None:
     """Time each layer of a Caffe model, forward and backward, on random input."""

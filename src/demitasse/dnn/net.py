@@ -10,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from demitasse._support.devices import cuda_or_cpu
 from demitasse._support.errors import InputError
 from demitasse.dnn import layers
 from demitasse.net import loading, module
@@ -131,8 +132,8 @@ class Net:
         """Any is accepted, and changes nothing."""
 
     def setPreferableTarget(self, targetId: int) -> None:
-        """A CUDA target takes the GPU, if PyTorch sees one. All others take the CPU."""
-        self._device = torch.device("cuda" if targetId in _CUDA_TARGETS and torch.cuda.is_available() else "cpu")
+        """A CUDA target takes the GPU, if PyTorch can use one. All others take the CPU."""
+        self._device = cuda_or_cpu() if targetId in _CUDA_TARGETS else torch.device("cpu")
         if self._built:
             self._built.net.to(self._device)
 

@@ -1,44 +1,45 @@
 """The functions that users call."""
 
 import dataclasses
+import functools
 import inspect
 import math
-from collections import Counter
+import textwrap
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
-from PIL import Image
-
-from demitasse._support import images, saving
-from demitasse._support.errors import MISTAKES, InputError
-from demitasse._support.files import check_output
+from demitasse._support import files, images, saving
+from demitasse._support.errors import InputError
 from demitasse._support.images import Source
-from demitasse.options import File, StyleKeywords, StyleOptions, as_list
-from demitasse.style.device import choose_device, choose_type, repeatable
-from demitasse.style.features import encoder
-from demitasse.style.io import canvas, styles
-from demitasse.style.io.results import Result, Step
-from demitasse.style.io.styles import StyleSet
+from demitasse.options import GROUPS, File, StyleKeywords, StyleOptions, as_list
+from demitasse.style import batch, run
+from demitasse.style.batch import Job, Outcome
+from demitasse.style.device import repeatable
+from demitasse.style.io import canvas, contact_sheet, folders, presets, saved_style
+from demitasse.style.io.contact_sheet import Cell
+from demitasse.style.io.results import Result
+from demitasse.style.io.styles import Painting, StyleSet
+from demitasse.style.placement import load_stylizer
 from demitasse.style.pyramid import Pyramid
-from demitasse.style.run import run
+from demitasse.style.run import OnStep
 from demitasse.style.stylizer import Stylizer
-from demitasse.style.tiling.memory_plan import budget
+from demitasse.style.tiling.memory_plan import budget, decoding_room
 from demitasse.style.tiling.ranks import Ranks
 
 Styles = Source | Sequence[Source]
-OnStep = Callable[[Step], object] | None
+OnOutcome = Callable[[Path, Outcome], object] | None
 
 
 @contextmanager
-def _prepared(style: Styles, options: StyleOptions, on_step: OnStep = None) -> Iterator[tuple[Stylizer, StyleSet]]:
+def _stylizer(options: StyleOptions, ranks: Ranks, on_step: OnStep = None) -> Iterator[Stylizer]:
     if on_step is not None and not callable(on_step):
         raise TypeError(f"on_step must be a function, got {on_step!r}")
-    device = choose_device(options)
-    with repeatable(device):
-        style_set = StyleSet(as_list(style), options)
-        yield Stylizer(encoder.load(options, device), options, choose_type(options, device)), style_set
+    stylizer = load_stylizer(options, ranks)
+    with repeatable(stylizer.device):
+        yield stylizer
 
 
 def _ranks(distributed: bool) -> Ranks:
@@ -55,39 +56,32 @@ def stylize(
     on_step: OnStep = None,
     **options: Unpack[StyleKeywords],
 ) -> Result:
-    """Paint `content` in the manner of `style`, or of a list of styles; with no content, make a texture.
+    """Paint `content` in the manner of `style`, or of a blend of a list of styles; with no content, make a texture.
 
     A picture is a path, a PIL image, or an array of shape `(H, W[, C])`; a style can also be a file from `save_style`.
-    The options are the fields of `demitasse.options.StyleOptions`, and `on_step` gets a `Step` after each evaluation.
-    With `output`, the picture is saved there, or without `replace` under a free name like it, and checkpoints are kept
-    beside it. With `distributed`, all processes of the default group call this alike, and share the tiles.
+    The `Result` has `image`, `loss`, `path` and `save`.
+
+    output: Where to save the picture. Checkpoints are kept beside it.
+    replace: Whether the finished picture replaces a file of that name. If not, the name gets a number.
+    distributed: All processes of the default group call this alike, and share the tiles.
+    on_step: A function that gets a `Step` after each evaluation.
     """
-    settings, ranks = StyleOptions(*values, **options), _ranks(distributed)
-    path = None if output is None else Path(output)
-    if path is None and (settings.resume or settings.save_every):
+    settings, ranks = presets.resolve(values, options, len(as_list(style))), _ranks(distributed)
+    if output is None and (settings.resume or settings.save_every):
         raise InputError("resume and save_every need an output, beside which their files are")
     if content is not None:
-        canvas.long_side(content, "content", settings)
-    with _prepared(style, settings, on_step) as (stylizer, style_set):
-        if path and ranks.own == 0:
-            check_output(
-                path if replace else saving.free_name(path), saving.FORMATS, style_set.inputs + images.files_of(content)
-            )
-        return run(Pyramid(stylizer, style_set, content, ranks), path, on_step, replace)
-
-
-def _photographs(folder: Path, output: Path, ending: str) -> dict[Path, Path]:
-    """Each with its output. Those that differ only in their endings keep these in their names."""
-    if not folder.is_dir():
-        raise NotADirectoryError(f"{str(folder)!r} is not a folder")
-    if output.exists() and (not output.is_dir() or output.samefile(folder)):
-        raise InputError(f"the output {str(output)!r} must be a folder, and not that of the photographs")
-    endings = {e for e, kind in Image.registered_extensions().items() if kind in Image.OPEN} | {".heic", ".heif"}
-    found = sorted(p for p in folder.iterdir() if p.suffix.lower() in endings and not (p.name[0] == "." or p.is_dir()))
-    if not found:
-        raise InputError(f"the folder {str(folder)!r} has no pictures")
-    stems = Counter(path.stem.casefold() for path in found) + Counter(path.name.casefold() for path in found)
-    return {path: output / ((path.name if stems[path.stem.casefold()] > 1 else path.stem) + ending) for path in found}
+        canvas.check_photograph(content, settings)
+    style_set = StyleSet(as_list(style), settings)
+    path = Path(output) if output is not None and ranks.own == 0 else None
+    if path:
+        inputs = style_set.inputs + images.files_of(content)
+        files.check_output(path if replace else files.free_name(path), saving.FORMATS, inputs)
+    with _stylizer(settings, ranks, on_step) as stylizer:
+        pyramid = Pyramid(stylizer, style_set, content, ranks)
+        run_files = run.files_of(pyramid, path, replace) if path else None
+        if not run.resume(pyramid, run_files) and settings.resume and path:
+            warnings.warn(f"there is no checkpoint beside {str(path)!r}, so this starts afresh", stacklevel=2)
+        return run.run(pyramid, run_files, on_step)
 
 
 def stylize_folder(
@@ -98,45 +92,112 @@ def stylize_folder(
     format: str = "png",
     distributed: bool = False,
     on_step: OnStep = None,
-    on_photo: Callable[[Path, Result | Exception | None], object] | None = None,
+    on_photo: OnOutcome = None,
     **options: Unpack[StyleKeywords],
 ) -> dict[Path, Exception]:
-    """Paint each photograph of a folder into the folder `output`, unless it is there. Gives those that failed.
+    """Paint each photograph of a folder into the folder `output`, unless it is done. Gives those that failed.
 
-    `on_photo` gets each one's path, and its `Result`, its error, or None if it was there already. With `distributed`,
-    the processes of the default group share the photographs. The other arguments are those of `stylize`.
+    One whose picture is there with other settings fails with `FileExistsError`, unless `overwrite` is set.
+
+    format: The pictures' ending: png, jpg, webp or tif.
+    distributed: The processes of the default group share the photographs.
+    on_step: A function that gets a `Step` after each evaluation.
+    on_photo: A function that gets each one's path, and its `Result`, its error, or None if it was done already.
     """
-    settings, ranks, ending = StyleOptions(*values, **options), _ranks(distributed), f".{format.lower().lstrip('.')}"
-    if ending not in saving.FORMATS:
-        raise InputError(f"format must be one of {', '.join(name[1:] for name in saving.FORMATS)}, got {format!r}")
-    jobs, failures = _photographs(Path(folder), Path(output), ending), dict[Path, Exception]()
-    with _prepared(style, settings, on_step) as (stylizer, style_set):
+    settings, ranks = presets.resolve(values, options, len(as_list(style))), _ranks(distributed)
+    ending, output = folders.ending_of(format), Path(output)
+    folders.check_output_folder(output)
+    photos, style_set = folders.pictures_in(Path(folder), output), StyleSet(as_list(style), settings)
+    jobs = [Job(photo, lambda: style_set, output / (stem + ending)) for photo, stem in folders.stems(photos).items()]
+    with _stylizer(settings, ranks, on_step) as stylizer:
         if isinstance(settings.size, int):
             style_set.opened(settings.size, stylizer.encoder)  # A bad style is no fault of a photograph.
-        Path(output).mkdir(exist_ok=True)
-        for photo, path in ranks.share(list(jobs.items())):
-            outcome: Result | Exception | None = None
-            try:
-                if not path.exists():
-                    check_output(path, saving.FORMATS, ())
-                    outcome = run(Pyramid(stylizer, style_set, photo, Ranks()), path, on_step)
-            except MISTAKES as error:
-                failures[photo] = outcome = error.with_traceback(None)
-            if on_photo:
-                on_photo(photo, outcome)
-    return {photo: error for own in ranks.gather(failures) for photo, error in own.items()}
+
+        def on_job(job: Job, outcome: Outcome) -> None:
+            if on_photo and job.photo:
+                on_photo(job.photo, outcome)
+
+        ends = batch.paint_all(stylizer, jobs, photos, ranks, on_step, on_job)
+    return {photo: end for photo, end in zip(photos, ends, strict=True) if isinstance(end, Exception)}
+
+
+class Trials(NamedTuple):
+    sheets: list[Path]  # The contact sheet, or several for very many pictures.
+    failures: dict[Path, Exception]  # By the picture that was to be painted.
+
+
+def stylize_each(
+    content: File | None,
+    styles: File | Sequence[File],
+    output: File,
+    *values: Any,
+    format: str = "png",
+    distributed: bool = False,
+    on_step: OnStep = None,
+    on_picture: OnOutcome = None,
+    **options: Unpack[StyleKeywords],
+) -> Trials:
+    """Paint a photograph, or a folder of them, in each of the styles, or of the folders of them. Adds a contact sheet.
+
+    The pictures go into the folder `output` as PHOTOGRAPH_PAINTING, and are done or stale as in `stylize_folder`.
+    The result has `sheets` and `failures`.
+
+    format: The pictures' ending: png, jpg, webp or tif.
+    distributed: The processes of the default group share the pictures.
+    on_step: A function that gets a `Step` after each evaluation.
+    on_picture: A function that gets each picture's path, and its `Result`, its error, or None if it was done already.
+    """
+    settings, ranks = presets.resolve(values, options, 1), _ranks(distributed)
+    ending, output, content = folders.ending_of(format), Path(output), None if content is None else Path(content)
+    folders.check_output_folder(output)
+    if content and not content.is_dir():
+        canvas.check_photograph(content, settings)
+    photos = folders.expanded(as_list(content), output)
+    paintings = folders.expanded(as_list(styles), output, [saved_style.ENDING])
+    if not paintings:
+        raise InputError("a style is needed")
+    if len(settings.blend or ()) > 1 or len(settings.mask) > 1:
+        raise InputError("each picture has one painting, so there can be no blend, and only one mask")
+    # Painting by painting, so that each one's statistics are taken once.
+    style_set = functools.lru_cache(1)(lambda painting: StyleSet([painting], settings))
+    pairs = [(painting, photo) for painting in paintings for photo in (photos if content else [content])]
+    stems = folders.stems(photos) | folders.stems(paintings)
+    names = folders.joined([(stems[photo] if photo else "texture", stems[painting]) for painting, photo in pairs])
+    jobs = [
+        Job(photo, functools.partial(style_set, painting), output / (name + ending))
+        for (painting, photo), name in zip(pairs, names, strict=True)
+    ]
+    with _stylizer(settings, ranks, on_step) as stylizer:
+        on_job = (lambda job, outcome: on_picture(job.output, outcome)) if on_picture else (lambda *_: None)
+        ends = batch.paint_all(stylizer, jobs, photos + paintings, ranks, on_step, on_job)
+    failures = {job.output: end for job, end in zip(jobs, ends, strict=True) if isinstance(end, Exception)}
+    cells = [
+        Cell(end, painting, stems[painting], photo.name if photo else "")
+        for (painting, photo), end in zip(pairs, ends, strict=True)
+        if isinstance(end, Path) and end.exists()
+    ]
+    if not cells or ranks.own:
+        return Trials([], failures)
+    wanted = output / f"{content.resolve().stem[:40] if content else 'texture'}-sheet.jpg"
+    room = decoding_room(settings, stylizer.device)
+    return Trials(contact_sheet.write(cells, wanted, photos + paintings, room), failures)
 
 
 def save_style(style: Source, output: File, *values: Any, **options: Unpack[StyleKeywords]) -> None:
-    """Save a painting's statistics as a `.safetensors` file, which stands in for it in runs with the same options.
+    """Save a painting and its statistics as a `.safetensors` file, which stands in for it at any size.
 
-    Those that matter are the size, `style_scale`, `style_layers`, the backbone and `pooling`.
+    The statistics serve runs with the same size, `style_scale`, `style_layers`, backbone and `pooling`.
     """
-    settings = StyleOptions(*values, **options)
-    settings = dataclasses.replace(settings, content_layers=settings.style_layers)  # A Caffe net has no default.
-    with _prepared(style, settings) as (stylizer, style_set):
-        check_output(Path(output), [styles.ENDING], style_set.inputs)
-        painting = styles.Painting(style, canvas.long_side(style, "style", settings), settings, stylizer.encoder)
+    settings = presets.resolve(values, options, 1)
+    # A Caffe net has no default content layer.
+    settings = dataclasses.replace(settings, content_layers=settings.style_layers, blend=None, mask=None)
+    style_set = StyleSet([style], settings)
+    size = canvas.long_side(style_set.proportions[0], settings)
+    files.check_output(Path(output), [saved_style.ENDING], style_set.inputs)
+    with _stylizer(settings, Ranks()) as stylizer:
+        (painting,) = style_set.opened(size, stylizer.encoder)
+        if not isinstance(painting, Painting):
+            raise InputError(f"{str(style)!r} is a saved style already: give the painting")
         pixels = math.prod(painting.size)
         plan = stylizer.memory_plan(budget(settings, stylizer.device), 1, pixels)
         painting.save(Path(output), stylizer.tiled_encoder(plan, pixels, Ranks()), settings)
@@ -146,11 +207,20 @@ def _spell_out_options(function: Callable[..., Any]) -> None:
     """Show the options in `help` and to editors that inspect the function."""
     own, options = inspect.signature(function), inspect.signature(StyleOptions).parameters.values()
     first, last = (
-        [p for p in own.parameters.values() if p.kind == kind]
+        [p.replace(annotation=p.empty) for p in own.parameters.values() if p.kind == kind]
         for kind in (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
     )
-    vars(function)["__signature__"] = own.replace(parameters=[*first, *options, *last])
+    plain = [option.replace(annotation=option.empty) for option in options]
+    vars(function)["__signature__"] = own.replace(parameters=[*first, *plain, *last])
+    parts = [inspect.cleandoc(function.__doc__ or "")]
+    for group in GROUPS:
+        about = [
+            f"{f.name}: {f.metadata['help']}" for f in dataclasses.fields(StyleOptions) if f.metadata["group"] == group
+        ]
+        lines = (textwrap.fill(line, 116, initial_indent=" " * 4, subsequent_indent=" " * 8) for line in about)
+        parts.append("\n".join([f"{group}:", *lines]))
+    function.__doc__ = "\n\n".join(parts)
 
 
-for _function in (stylize, stylize_folder, save_style):
+for _function in (stylize, stylize_folder, stylize_each, save_style):
     _spell_out_options(_function)

@@ -5,6 +5,7 @@ It has `format` and `version`; `run`, which describes the inputs and options; an
 """
 
 import contextlib
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,18 +40,38 @@ class Progress:
 
 
 def write(path: Path, run: Run, progress: Progress) -> None:
-    with replacing(path) as file:
-        try:
+    had_checksums = torch.serialization.get_crc32_options()
+    torch.serialization.set_crc32_options(True)
+    try:
+        with replacing(path) as file:
             torch.save({"format": _FORMAT, "version": _VERSION, "run": run} | progress.plain(), file)
-        except RuntimeError as error:  # What PyTorch makes of a full disk.
-            raise OSError(f"the checkpoint {str(path)!r} cannot be written: {error.__context__ or error}") from None
+    except RuntimeError as error:  # What PyTorch makes of a full disk.
+        raise OSError(f"{str(path)!r} cannot be written: {error.__context__ or error}") from None
+    finally:
+        torch.serialization.set_crc32_options(had_checksums)
 
 
-def read(path: Path, mapped: bool = False) -> dict[str, Any]:
+def read(path: Path) -> dict[str, Any]:
+    return _read(path, is_whole=True)
+
+
+def run_of(path: Path) -> Run:
+    """Without reading the tensors."""
+    return _read(path, is_whole=False)["run"]
+
+
+def _passes_checksums(path: Path) -> bool:
+    """`torch.load` does not look at them."""
+    with zipfile.ZipFile(path) as archive:
+        return archive.testzip() is None
+
+
+def _read(path: Path, is_whole: bool) -> dict[str, Any]:
     with contextlib.suppress(Exception):  # A damaged file can raise nearly anything from an unpickler.
-        plain = torch.load(path, "cpu", weights_only=True, mmap=mapped)
-        if plain["format"] == _FORMAT and plain["version"] <= _VERSION:
-            return plain
+        if not is_whole or _passes_checksums(path):
+            plain = torch.load(path, "cpu", weights_only=True, mmap=not is_whole)
+            if plain["format"] == _FORMAT and plain["version"] <= _VERSION:
+                return plain
     raise InputError(
         f"{str(path)!r} is damaged, or is not a checkpoint that this version can read: delete it to start again"
     )

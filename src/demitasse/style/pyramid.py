@@ -1,5 +1,6 @@
 """One picture, painted from the coarsest size to the final one."""
 
+import contextlib
 from collections.abc import Generator, Iterator, Sequence
 
 import torch
@@ -9,23 +10,36 @@ from demitasse._support import images
 from demitasse._support.errors import InputError
 from demitasse._support.images import Source
 from demitasse.backends import pool
+from demitasse.options import BACKBONES
 from demitasse.style import schedule
 from demitasse.style.checkpoint import Progress
-from demitasse.style.io import canvas, colours, styles
-from demitasse.style.io.canvas import Canvas
+from demitasse.style.io import canvas, colours
+from demitasse.style.io.canvas import Canvas, Proportions
 from demitasse.style.io.colours import Palette, Size
 from demitasse.style.io.results import Step
+from demitasse.style.io.settings import Settings
 from demitasse.style.io.styles import StyleSet
 from demitasse.style.losses.objective import Objective
 from demitasse.style.losses.term import Targets
 from demitasse.style.optim.lbfgs import State
 from demitasse.style.stylizer import Backdrop, Stylizer
-from demitasse.style.tiling.memory_plan import MemoryPlan, budget
+from demitasse.style.tiling.memory_plan import MemoryPlan, budget, decoding_room
 from demitasse.style.tiling.ranks import Ranks
 
 
+def settings_of(stylizer: Stylizer, style_set: StyleSet, content: Source | None) -> Settings:
+    """What a picture of these inputs is to carry. No picture is decoded."""
+    options, encoder = stylizer.options, stylizer.encoder
+    inputs = {"content": [] if content is None else [images.digest(content)]} | style_set.digests
+    if options.backbone not in BACKBONES:
+        inputs["backbone"] = [encoder.backbone.fingerprint()]
+    resolved = {"content_layers": encoder.content_layers, "style_layers": encoder.style_layers}
+    precision = {"precision": str(stylizer.dtype).removeprefix("torch.")}
+    return Settings.of(options, resolved | precision, inputs, stylizer.device.type)
+
+
 class Pyramid:
-    """It opens the pictures and checks that they fit. To go on from a checkpoint, set `progress` before `steps`."""
+    """It opens the pictures and checks that they fit."""
 
     def __init__(self, stylizer: Stylizer, style_set: StyleSet, content: Source | None, ranks: Ranks) -> None:
         self.stylizer, self.ranks = stylizer, ranks
@@ -33,33 +47,47 @@ class Pyramid:
         self.inputs = style_set.inputs + images.files_of(content)
         self.progress = Progress(min(ranks.gather(budget(self._options, stylizer.device))))
         self._objective: Objective | None = None
-        size, stride = self._final_size(content), stylizer.encoder.stride
+        own, stride = self._proportions(content), stylizer.encoder.stride
+        side = canvas.long_side(own, self._options)
+        canvas.check_sides([own, *style_set.proportions], side, stride)
+        size = images.fitted(own.size, side)
         # Refuses before anything large is decoded.
         stylizer.memory_plan(self.progress.budget, size[0] * size[1], self._options.style_size(max(size)) ** 2 // 2)
         self.styles = style_set.opened(max(size), stylizer.encoder)
-        self.canvas = Canvas(content, size, self._options, stylizer.device)
-        canvas.check_side(self.canvas.size, images.describe(content, "content"), max(size), stride)
+        if content is None and not self._options.has_start_picture:
+            size = images.fitted(self.styles[0].size, side)  # Upright, which its header need not be.
+        self.canvas = Canvas(
+            content, size, self._options, stylizer.device, decoding_room(self._options, stylizer.device)
+        )
+        self._settings = settings_of(stylizer, style_set, content)
         shortest = min(min(picture.size) for picture in (self.canvas, *self.styles))
         self._reductions = schedule.reductions(
             self._options.scales, max(size), shortest, stride, self.canvas.start_side
         )
         self._memory_plan(1, stylizer.dtype)
 
-    def _final_size(self, content: Source | None) -> Size:
-        """A texture has the proportions of its start picture, or else of the first style."""
-        options, first = self._options, self._style_set.sources[0]
-        if content is not None or options.has_start_picture:
-            source, role = (options.init, "start") if content is None else (content, "content")
-            return images.fitted(images.size_of(source, role), canvas.long_side(source, role, options))
-        if options.size == "full" and styles.is_statistics(first):
-            raise InputError("size 'full' needs a picture to take the size from")
-        side = canvas.long_side(first, "style", options)
-        return images.fitted(self._style_set.opened(side, self.stylizer.encoder)[0].size, side)
+    def _proportions(self, content: Source | None) -> Proportions:
+        """A texture has those of its start picture, or else of the first style."""
+        if content is not None or self._options.has_start_picture:
+            source, role = (self._options.init, "start") if content is None else (content, "content")
+            return Proportions(images.describe(source, role), images.size_of(source, role))
+        return self._style_set.proportions[0]._replace(scale=1.0)
+
+    def go_on_from(self, progress: Progress) -> None:
+        """In the same tiles, if they still fit."""
+        available, self.progress = self.progress.budget, progress
+        if progress.budget < available:
+            with contextlib.suppress(InputError):  # Another version may have needed less.
+                self._memory_plan(1, self.stylizer.dtype)
+                return
+        progress.budget = available
 
     def _memory_plan(self, reduction: int, dtype: torch.dtype) -> MemoryPlan:
         width, height = self.canvas.reduced(reduction)
         style_pixels = max(style.size[0] * style.size[1] for style in self.styles) // reduction**2
-        return self.stylizer.memory_plan(self.progress.budget, width * height, style_pixels, dtype)
+        return self.stylizer.memory_plan(
+            self.progress.budget, width * height, style_pixels, dtype, self.canvas.deep_bytes
+        )
 
     def _new_objective(self, reduction: int, dtype: torch.dtype) -> Objective:
         self._objective = None  # Its targets must not outlive it.
@@ -85,14 +113,15 @@ class Pyramid:
 
     def step_of(self, state: State) -> Step:
         progress, (reduction, *finer) = self.progress, self._reductions[self.progress.scale :]
-        later = self._evaluations_left(state.losses) / reduction**2
+        later = max(self._evaluations_left(state.losses), 0) / reduction**2
         later += sum(schedule.evaluations((), r == 1, self._options.iterations) / r**2 for r in finer)
         done = progress.work / (progress.work + later)
         size = self.canvas.reduced(reduction)
-        return Step(state.x, self.canvas, self.inputs, len(state.losses), state.losses[-1], size, done)
+        return Step(state.x, self.canvas, self.inputs, self._settings, len(state.losses), state.losses[-1], size, done)
 
-    def _steps_at(self, reduction: int, coarser: Tensor | None) -> Iterator[Step]:
-        progress, size, dtype = self.progress, self.canvas.reduced(reduction), self.stylizer.dtype
+    def _steps_at_size(self, coarser: Tensor | None) -> Iterator[Step]:
+        progress, reduction, dtype = self.progress, self._reductions[self.progress.scale], self.stylizer.dtype
+        size = self.canvas.reduced(reduction)
         objective = self._new_objective(reduction, dtype)
         if progress.state:
             yield self.step_of(progress.state)
@@ -114,14 +143,14 @@ class Pyramid:
     def _leave_size(self) -> Tensor | None:
         """The image. The optimiser's history must not outlive its size."""
         state, self.progress.state = self.progress.state, None
+        self.progress.scale += 1  # Only now, so that an interrupt never finds one size's state under the next.
         return state.x if state else None
 
     def steps(self) -> Generator[Step, None, None]:
         """Run, yielding after each evaluation. A run that goes on from a checkpoint first yields where it is."""
-        yield from self._steps_at(self._reductions[self.progress.scale], None)
+        yield from self._steps_at_size(None)
         while self.progress.scale + 1 < len(self._reductions):
-            self.progress.scale += 1
-            yield from self._steps_at(self._reductions[self.progress.scale], self._leave_size())
+            yield from self._steps_at_size(self._leave_size())
 
     def final_loss(self, last: Step) -> float:
         """That of the picture as it is saved, in float32."""

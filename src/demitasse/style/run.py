@@ -5,22 +5,22 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from demitasse._support import saving
+from demitasse._support.images import digest
 from demitasse.options import StyleOptions
 from demitasse.style.checkpoint import Progress, Run
 from demitasse.style.io.results import Result, Step
 from demitasse.style.io.run_files import RunFiles
-from demitasse.style.io.styles import digest
 from demitasse.style.pyramid import Pyramid
 
-# The options that leave the picture as it is, or that count through what they name.
-_INCIDENTAL = ("device", "max_memory", "resume", "checkpoint_every", "save_every", "backbone_weights")
+OnStep = Callable[[Step], object] | None
+# The options that leave the pixels as they are, or that count through what they name.
+_INCIDENTAL = "device max_memory resume checkpoint_every save_every backbone_weights dpi overwrite like config"
 
 
 def _describe(pyramid: Pyramid) -> Run:
     """All that the picture depends on, but for rounding."""
     canvas, options = pyramid.canvas, pyramid.stylizer.options
-    about = {f.name: getattr(options, f.name) for f in dataclasses.fields(options) if f.name not in _INCIDENTAL}
+    about = {f.name: getattr(options, f.name) for f in dataclasses.fields(options) if f.name not in _INCIDENTAL.split()}
     about |= {
         "size": canvas.size,
         "backbone": pyramid.stylizer.encoder.backbone.fingerprint(),
@@ -34,24 +34,20 @@ def _describe(pyramid: Pyramid) -> Run:
     return {name: repr(value) for name, value in about.items() if name not in usual or value != usual[name]}
 
 
-def _resume(pyramid: Pyramid, files: RunFiles | None) -> None:
+def files_of(pyramid: Pyramid, output: Path, replaces: bool = True) -> RunFiles:
+    return RunFiles(output, _describe(pyramid), pyramid.stylizer.options, pyramid.inputs, replaces)
+
+
+def resume(pyramid: Pyramid, files: RunFiles | None) -> bool:
+    """Whether there is a checkpoint, from which the pyramid then goes on."""
     if earlier := pyramid.ranks.gather(files and files.earlier())[0]:
-        progress = Progress.of(earlier, pyramid.stylizer.device)
-        progress.budget = min(progress.budget, pyramid.progress.budget)  # The same tiles, if they still fit.
-        pyramid.progress = progress
+        pyramid.go_on_from(Progress.of(earlier, pyramid.stylizer.device))
+    return bool(earlier)
 
 
-def run(
-    pyramid: Pyramid, output: Path | None, on_step: Callable[[Step], object] | None, replaces: bool = True
-) -> Result:
-    """Unless it `replaces` the output, a name that is taken gets a number."""
-    path = output if pyramid.ranks.own == 0 else None
-    files = None
-    if path:
-        files = RunFiles(
-            path, _describe(pyramid), pyramid.stylizer.options, path if replaces else saving.free_name(path)
-        )
-    _resume(pyramid, files)
+def run(pyramid: Pyramid, files: RunFiles | None, on_step: OnStep) -> Result:
+    """An interrupt gets a note that says where the picture is."""
+    step, path = None, None
     try:
         with contextlib.closing(pyramid.steps()) as steps:
             for step in steps:
@@ -59,14 +55,12 @@ def run(
                     files.note(pyramid.progress, step)
                 if on_step:
                     on_step(step)
-    except (KeyboardInterrupt, ConnectionError):
-        if files and (state := pyramid.progress.state) and state.losses and state.is_whole:
-            files.keep(pyramid.progress, pyramid.step_of(state))
+        assert step
+        path = files.finish(pyramid.progress, step) if files else None
+        return Result.of(step, pyramid.final_loss(step), path)
+    except (KeyboardInterrupt, ConnectionError) as error:
+        if path:
+            error.add_note(f"The picture was finished, and is saved as {str(path)!r}")
+        elif files and step and (kept := files.keep(pyramid.progress, step)):
+            error.add_note(f"The best picture so far is {str(kept)!r}. The same command goes on from there")
         raise
-    if path and replaces:
-        step.save(path)
-    elif path:
-        path = saving.save_as_new(step.save, path)
-    if files:
-        files.clear()
-    return Result.of(step, pyramid.final_loss(step), path)

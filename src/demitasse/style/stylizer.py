@@ -47,11 +47,12 @@ class Stylizer:
         self._pixels = 0
 
     def memory_plan(
-        self, budget: float, pixels: int, style_pixels: int, dtype: torch.dtype | None = None
+        self, budget: float, pixels: int, style_pixels: int, dtype: torch.dtype | None = None, held: int = 0
     ) -> MemoryPlan:
-        """Raises for an image that does not fit."""
+        """Raises for an image that does not fit. `held` is the bytes of anything unusual that the caller keeps."""
         cost = total_cost(self._encoder_in(dtype or self.dtype), self.options)
-        return plan_memory(budget, pixels, style_pixels, cost, self.options)
+        cost = cost._replace(image_bytes=cost.image_bytes + held / pixels)
+        return plan_memory(budget, pixels, style_pixels, cost, self.options, self.device)
 
     def tiled_encoder(
         self, plan: MemoryPlan, pixels: int, ranks: Ranks, dtype: torch.dtype | None = None

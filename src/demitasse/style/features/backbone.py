@@ -79,7 +79,7 @@ class Backbone:
     """With frozen weights. A layer that it lacks is an `InputError`."""
 
     def __init__(self, source: Source, device: torch.device, dtype: torch.dtype = torch.float32) -> None:
-        net = source.net if dtype == torch.float32 else copy.deepcopy(source.net)
+        net = source.net
         self._source, self.device, self.dtype = source, device, dtype
         self._lacking, self._input = set(net.lacking_weights()), next(iter(net.input_values.values()))
         net.requires_grad_(False).to(device, dtype).eval()
@@ -87,7 +87,10 @@ class Backbone:
 
     def as_type(self, dtype: torch.dtype) -> "Backbone":
         """The same network, computing in `dtype`."""
-        return self if dtype == self.dtype else Backbone(self._source, self.device, dtype)
+        return self if dtype == self.dtype else self.copy_to(self.device, dtype)
+
+    def copy_to(self, device: torch.device, dtype: torch.dtype) -> "Backbone":
+        return Backbone(self._source._replace(net=copy.deepcopy(self._source.net)), device, dtype)
 
     def drop_packed_weights(self) -> None:
         self._executor.forget_weights()

@@ -35,6 +35,9 @@ class Encoder:
     def as_type(self, dtype: torch.dtype) -> "Encoder":
         return replace(self, backbone=self.backbone.as_type(dtype))
 
+    def copy_to(self, device: torch.device) -> "Encoder":
+        return replace(self, backbone=self.backbone.copy_to(device, self.backbone.dtype))
+
     def radius_of(self, layers: Collection[str]) -> float:
         return max(self.fields[layer].radius for layer in layers)
 

@@ -3,25 +3,31 @@
 import contextlib
 import hashlib
 import json
+import logging
 import os
+from http import HTTPStatus
 from pathlib import Path
 
 import huggingface_hub
 import safetensors.torch
 import torch
-from huggingface_hub import constants
+from huggingface_hub import constants, utils
 from torch import Tensor
 
 from demitasse._support.errors import InputError
 from demitasse._support.files import replacing
+from demitasse.options import BACKBONES
 
-NAMES = ("vgg16", "vgg19")
+_log = logging.getLogger(__name__)
 
 # The convolutions are the start of a 553 MB safetensors file. Only that start is fetched, and it is cached as it is.
 _REPOSITORY, _FILE = "timm/vgg16.tv_in1k", "model.safetensors"
 _REVISION = "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f"
 _LENGTH = 58_861_562
 _SHA256 = "d7d175e1efcf3c245e9f8f2dd2643071784a0867e18e7ace320ddc2836fae3ff"
+_CONNECTIONS = 5  # Each goes on where the last was dropped.
+
+_VGG19, _VGG19_REVISION = "timm/vgg19.tv_in1k", "6ee3e2c532177d3b28c99c0eb12b069f160879c7"
 
 
 def cache_file() -> Path:
@@ -40,18 +46,30 @@ def _unavailable(repository: str, cause: Exception) -> OSError:
     )
 
 
+def _fetch_rest(data: bytearray, bar: utils.tqdm) -> None:
+    """The hub's client waits out a busy server and a failed connection, but not one that is dropped on the way."""
+    url = huggingface_hub.hf_hub_url(_REPOSITORY, _FILE, revision=_REVISION)
+    headers = utils.build_hf_headers(library_name="demitasse") | {"Range": f"bytes={len(data)}-{_LENGTH - 1}"}
+    timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
+    with utils.http_stream_backoff("GET", url, headers=headers, timeout=timeout, base_wait_time=0.5) as reply:
+        utils.hf_raise_for_status(reply)
+        if reply.status_code != HTTPStatus.PARTIAL_CONTENT:  # A mirror that ignores the range.
+            data.clear()
+        with contextlib.suppress(Exception):  # The hub's HTTP library, and so its errors, differ between its versions.
+            for chunk in reply.iter_bytes():
+                data += chunk[: _LENGTH - len(data)]
+                bar.update(len(data) - bar.n)
+                if len(data) == _LENGTH:
+                    break
+
+
 def _download() -> bytearray:
-    url, data = huggingface_hub.hf_hub_url(_REPOSITORY, _FILE, revision=_REVISION), bytearray()
-    headers, timeout = {"Range": f"bytes=0-{_LENGTH - 1}"}, constants.HF_HUB_DOWNLOAD_TIMEOUT
-    with huggingface_hub.get_session().stream(
-        "GET", url, headers=headers, timeout=timeout, follow_redirects=True
-    ) as reply:
-        reply.raise_for_status()
-        for chunk in reply.iter_bytes():
-            data += chunk
-            if len(data) > _LENGTH:  # A mirror that ignores the range.
-                del data[_LENGTH:]
-                break
+    _log.info(f"Downloading the weights of VGG-16 ({_LENGTH / 1e6:.0f} MB), for the first run only")
+    data = bytearray()
+    with utils.tqdm(total=_LENGTH, unit="B", unit_scale=True, desc="VGG-16", leave=False, disable=None) as bar:
+        for _ in range(_CONNECTIONS):
+            if len(data) < _LENGTH:
+                _fetch_rest(data, bar)
     if not _is_whole(data):
         raise OSError("the download was cut short or altered")
     return data
@@ -66,7 +84,7 @@ def _vgg16_bytes() -> bytearray:
             return data
     try:
         data = _download()
-    except Exception as error:  # The hub's HTTP library, and so its errors, differ between its versions.
+    except Exception as error:
         raise _unavailable(_REPOSITORY, error) from error
     with contextlib.suppress(OSError):  # Where nothing can be cached, the run can still go on.
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -90,7 +108,7 @@ def _vgg16() -> dict[str, Tensor]:
 def _read(path: Path) -> dict[str, Tensor]:
     name = f"the backbone {str(path)!r}"
     if not path.is_file():
-        raise FileNotFoundError(f"{name} is neither a file nor one of {', '.join(NAMES)}")
+        raise FileNotFoundError(f"{name} is neither a file nor one of {', '.join(BACKBONES)}")
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
@@ -101,9 +119,9 @@ def _read(path: Path) -> dict[str, Tensor]:
 
 def load(backbone: str | os.PathLike[str], preprocess: str | None = None) -> dict[str, Tensor]:
     """The tensors of a named backbone, or of a file, which must come with its kind of preprocessing."""
-    if backbone in NAMES and preprocess == "caffe":
+    if backbone in BACKBONES and preprocess == "caffe":
         raise InputError(f"preprocess='caffe' is for a backbone file, but the backbone is {backbone!r}")
-    if backbone not in NAMES and preprocess is None and Path(backbone).is_file():
+    if backbone not in BACKBONES and preprocess is None and Path(backbone).is_file():
         raise InputError(
             f"the backbone {str(backbone)!r} needs preprocess: 'torchvision' for PyTorch's and timm's weights,"
             " or 'caffe' for neural-style's, which have the same names but expect BGR from 0 to 255"
@@ -112,8 +130,7 @@ def load(backbone: str | os.PathLike[str], preprocess: str | None = None) -> dic
         return _vgg16()
     if backbone != "vgg19":
         return _read(Path(backbone))
-    repository = "timm/vgg19.tv_in1k"
     try:
-        return _read(Path(huggingface_hub.hf_hub_download(repository, _FILE)))
+        return _read(Path(huggingface_hub.hf_hub_download(_VGG19, _FILE, revision=_VGG19_REVISION)))
     except Exception as error:
-        raise _unavailable(repository, error) from error
+        raise _unavailable(_VGG19, error) from error

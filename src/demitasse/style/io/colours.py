@@ -8,6 +8,9 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from demitasse._support import deep
+from demitasse._support.deep import Deep
+
 Size = tuple[int, int]  # Width and height.
 _LUMA = 0.299, 0.587, 0.114
 _LEAST_VARIANCE = 1e-4  # Keeps the noise of a grey or flat picture from being blown up into colours.
@@ -23,15 +26,19 @@ def resized(x: Tensor, size: Size) -> Tensor:
     return F.interpolate(x.cpu(), size[::-1], mode="bicubic", antialias=True).clamp_(0, 1).to(x.device).contiguous()
 
 
-def as_tensor(image: Image.Image, size: Size, device: torch.device) -> Tensor:
-    pixels = np.atleast_3d(np.array(image.resize(size, Image.Resampling.LANCZOS)))
-    return torch.from_numpy(pixels).permute(2, 0, 1)[None].contiguous().to(device, torch.float32).div_(255)
+def as_tensor(image: Image.Image | Deep, size: Size, device: torch.device) -> Tensor:
+    if isinstance(image, Image.Image):
+        pixels = np.atleast_3d(np.array(image.resize(size, Image.Resampling.LANCZOS)))
+    else:
+        pixels = deep.resized(image, size)
+    planes = torch.from_numpy(pixels).permute(2, 0, 1)[None].contiguous()
+    return planes.float().to(device).div_(np.iinfo(pixels.dtype).max)
 
 
-def colours_and_alpha(image: Image.Image, size: Size, device: torch.device) -> tuple[Tensor, Tensor | None]:
+def colours_and_alpha(image: Image.Image | Deep, size: Size, device: torch.device) -> tuple[Tensor, Tensor | None]:
     """Hidden colours become the mean of the visible ones."""
     values = as_tensor(image, size, device)
-    if image.mode == "RGB":
+    if values.shape[1] == 3:
         return values, None
     colours, alpha = values[:, :3], values[:, 3:]
     mean = (colours * alpha).sum((2, 3), keepdim=True) / alpha.sum().clamp(min=1e-30)

@@ -1,42 +1,30 @@
-"""A style: a painting, or a file of the statistics that were taken from one.
-
-The file is safetensors. It has a tensor `"SIDE/LAYER"`, the Gram matrix with the painting at a long side of SIDE, for
-each size that a run can work at. Its metadata are `format`, `version`, `backbone`, `pooling` and `proportions`.
-"""
+"""A style: a painting, or the statistics that were saved from one."""
 
 import functools
-import hashlib
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
 import torch
 from PIL import Image
 from torch import Tensor
 
-from demitasse._support import images
+from demitasse._support import decoding, images
 from demitasse._support.errors import InputError
-from demitasse._support.files import replacing
 from demitasse._support.images import Source
 from demitasse.options import StyleOptions
 from demitasse.style.features.backbone import PROBE
 from demitasse.style.features.encoder import Encoder
-from demitasse.style.io import colours
-from demitasse.style.io.canvas import check_side
+from demitasse.style.io import colours, saved_style
+from demitasse.style.io.canvas import Proportions, check_sides
 from demitasse.style.io.colours import Palette, Size
+from demitasse.style.io.saved_style import SavedStyle
 from demitasse.style.losses.gram import style_grams
 from demitasse.style.losses.term import Grams, Region
+from demitasse.style.tiling.memory_plan import decoding_room
 from demitasse.style.tiling.tiled_encoder import TiledEncoder
 
-ENDING = ".safetensors"
-_FORMAT, _VERSION = "demitasse-style", 1
-
-
-def digest(image: Image.Image) -> str:
-    return hashlib.sha256(f"{image.mode}{image.size}".encode() + image.tobytes()).hexdigest()[:16]
+MOST_STYLES = 500  # In one picture. A JPEG has room for the digests of not many more.
 
 
 def _grams(painting: Image.Image, tiled: TiledEncoder, size: Size, palette: Palette | None = None) -> Grams:
@@ -45,12 +33,12 @@ def _grams(painting: Image.Image, tiled: TiledEncoder, size: Size, palette: Pale
 
 
 class Painting:
-    """Opened for one size of picture. It keeps the statistics that it has computed."""
+    """Opened at one long side. It keeps the statistics that it has computed."""
 
-    def __init__(self, source: Source, size: int, options: StyleOptions, encoder: Encoder) -> None:
-        self._image = images.open_picture(source, options.style_size(size), "style")
-        check_side(self._image.size, images.describe(source, "style"), size, encoder.stride)
-        self.size, self.fingerprint = self._image.size, digest(self._image)
+    def __init__(self, source: Source, side: int, room: float) -> None:
+        self._source, self._room = source, room
+        self._image = images.open_picture(source, side, "style", room)
+        self.size, self.fingerprint = self._image.size, images.digest(self._image)
         self._cached_grams = functools.lru_cache(16)(functools.partial(_grams, self._image))
 
     def grams(self, tiled: TiledEncoder, reduction: int, palette: Palette | None = None) -> Grams:
@@ -62,92 +50,103 @@ class Painting:
 
     def save(self, path: Path, tiled: TiledEncoder, options: StyleOptions) -> None:
         reductions = [1 << n for n in range((min(self.size) // tiled.encoder.stride).bit_length())]
-        tensors = {
+        grams = {
             f"{round(max(self.size) / reduction)}/{layer}": matrix[0].cpu()
             for reduction in reductions
             for layer, matrix in self.grams(tiled, reduction).items()
         }
-        about = {"backbone": tiled.encoder.backbone.fingerprint(), "pooling": options.pooling}
-        about |= {"format": _FORMAT, "version": str(_VERSION), "proportions": "{}x{}".format(*self.size)}
-        with replacing(path) as file:
-            file.write(safetensors.torch.save(tensors, about))
+        side = min(max(images.size_of(self._source, "style")), saved_style.LARGEST_PAINTING)
+        whole = images.open_picture(self._source, side, "style", self._room)
+        SavedStyle(grams, tiled.encoder.backbone.fingerprint(), options.pooling, whole.size, whole).write(path)
 
 
 class Statistics:
-    def __init__(self, path: Path, size: int, options: StyleOptions, encoder: Encoder) -> None:
-        self._name, self._side = f"the style {str(path)!r}", options.style_size(size)
-        about = self._read(path)
-        if about["backbone"] != encoder.backbone.fingerprint() or about["pooling"] != options.pooling:
-            raise InputError(
-                f"{self._name} was saved with another backbone or pooling: save it again with these options"
-            )
+    """A saved style. What it has no matrices for comes from the painting in it, which version 1 lacks."""
+
+    def __init__(self, path: Path, side: int, room: float, options: StyleOptions, encoder: Encoder) -> None:
+        self._name, self._side, self._room = f"the style {str(path)!r}", side, room
+        self._saved, self.fingerprint = SavedStyle.read(path), images.digest(path)
+        self._fits = (self._saved.backbone, self._saved.pooling) == (encoder.backbone.fingerprint(), options.pooling)
+        self.size: Size = images.fitted(self._saved.proportions, side)
+        if self._saved.painting:
+            return
+        if not self._fits:
+            raise InputError(f"{self._name} was saved with another backbone or pooling: save it again")
         if options.colors == "match":
-            raise InputError(f"colors='match' needs the painting itself, not {self._name}")
-        self.size: Size = images.fitted(self._proportions, self._side)
+            raise InputError(f"colors='match' needs the painting, which {self._name} is too old to hold: save it again")
         self.grams(TiledEncoder(encoder), 1)
 
-    def _read(self, path: Path) -> dict[str, str]:
-        if not path.is_file():
-            raise FileNotFoundError(f"{self._name} does not exist")
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                about = file.metadata() or {}
-                is_ours = about["format"] == _FORMAT and int(about["version"]) <= _VERSION
-                self._tensors = {key: file.get_tensor(key).float() for key in file.keys()} if is_ours else {}  # noqa: SIM118
-            width, height = map(int, about["proportions"].split("x"))
-            self._proportions, about = (width, height), {key: about[key] for key in ("backbone", "pooling")}
-        except (safetensors.SafetensorError, KeyError, ValueError):
-            is_ours = False
-        if not is_ours:
-            raise InputError(f"{self._name} is damaged, or is not a style that this version of demitasse can read")
-        self.fingerprint = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-        return about
+    @functools.cached_property
+    def _painting(self) -> Painting | None:
+        if not (image := self._saved.painting):
+            return None
+        decoding.reduce(image, image.size, self._name, self._room)
+        with image:
+            return Painting(image, self._side, self._room)
+
+    def _stored(self, encoder: Encoder, layer: str, side: int) -> Tensor | None:
+        matrix, channels = self._saved.grams.get(f"{side}/{layer}"), encoder.backbone.shape(layer, PROBE, PROBE)[0]
+        if not self._fits or matrix is None or matrix.shape != (channels, channels) or not matrix.isfinite().all():
+            return None
+        return matrix[None].to(encoder.backbone.device, torch.float32)
 
     def grams(self, tiled: TiledEncoder, reduction: int, palette: Palette | None = None) -> Grams:
-        side, found, backbone = round(self._side / reduction), {}, tiled.encoder.backbone
-        for layer in tiled.encoder.style_layers:
-            matrix, channels = self._tensors.get(f"{side}/{layer}"), backbone.shape(layer, PROBE, PROBE)[0]
-            if matrix is None or matrix.shape != (channels, channels) or not matrix.isfinite().all():
-                raise InputError(
-                    f"{self._name} has nothing for {layer} with the painting at {side} px; it was saved at"
-                    f" {max(self._proportions)} px: save it again with this size, style_scale and style_layers"
-                )
-            found[layer] = matrix[None].to(backbone.device)
-        return found
+        side, layers = round(self._side / reduction), tiled.encoder.style_layers
+        found = {layer: matrix for layer in layers if (matrix := self._stored(tiled.encoder, layer, side)) is not None}
+        if len(found) == len(layers) and not palette:
+            return found
+        if self._painting:
+            return self._painting.grams(tiled, reduction, palette)
+        raise InputError(
+            f"{self._name} has nothing for {next(layer for layer in layers if layer not in found)} with the painting at"
+            f" {side} px; it was saved at {max(self._saved.proportions)} px: save it again, and it works at any size"
+        )
 
 
-def is_statistics(source: Source) -> bool:
-    return isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith(ENDING)
-
-
-def _open_all(
-    sources: Sequence[Source], options: StyleOptions, size: int, encoder: Encoder
-) -> list[Painting | Statistics]:
-    return [
-        Statistics(Path(source), size, options, encoder)
-        if isinstance(source, str | os.PathLike) and is_statistics(source)
-        else Painting(source, size, options, encoder)
-        for source in sources
-    ]
+def _proportions(source: Any, options: StyleOptions) -> Proportions:
+    size = (
+        SavedStyle.read(Path(source)).proportions if saved_style.is_saved(source) else images.size_of(source, "style")
+    )
+    return Proportions(images.describe(source, "style"), size, options.style_scale)
 
 
 class StyleSet:
-    """A run's styles. `opened(size, encoder)` gives them for a picture with that long side."""
+    """A run's styles, with the other files that all of its pictures share."""
 
     def __init__(self, sources: Sequence[Source], options: StyleOptions) -> None:
         if not sources:
             raise InputError("a style is needed")
+        if len(sources) > MOST_STYLES:
+            raise InputError(f"{len(sources)} styles are past the limit of {MOST_STYLES} for one picture")
         blend: Any = options.blend or [1 / len(sources)] * len(sources)
         if len(blend) != len(sources):
             raise InputError(f"blend needs a weight for each of the {len(sources)} styles, but has {len(blend)}")
         if len(options.mask) not in (0, 1, len(sources)):
             raise InputError(f"give one mask, or one for each of the {len(sources)} styles; got {len(options.mask)}")
-        for source in sources:
-            if not is_statistics(source):
-                images.size_of(source, "style")  # A bad file is found before the backbone is downloaded.
-        self.sources, self._blend = sources, list[float](blend)
+        self.sources, self._blend, self._options = sources, list[float](blend), options
+        # Their headers are read, so that a bad file is found before the backbone is downloaded.
+        self.proportions = [_proportions(source, options) for source in sources]
+        others = {"mask": options.mask, "init": [options.init] * options.has_start_picture}
+        for role, source in ((role, source) for role, own in others.items() for source in own):
+            images.size_of(source, "start" if role == "init" else role)
+        self.digests = {role: list(map(images.digest, own)) for role, own in ({"style": sources} | others).items()}
         self.inputs = images.files_of(*sources, *options.mask, options.init, options.backbone, options.backbone_weights)
-        self.opened = functools.lru_cache(1)(functools.partial(_open_all, sources, options))
+        self._opened: dict[int, list[Painting | Statistics]] = {}
+
+    def opened(self, size: int, encoder: Encoder) -> list[Painting | Statistics]:
+        """For a picture with this long side. Those of the last size are kept."""
+        if size not in self._opened:
+            self._opened.clear()
+            side, room = self._options.style_size(size), decoding_room(self._options, encoder.backbone.device)
+            check_sides(self.proportions, size, encoder.stride)
+            sources: Sequence[Any] = self.sources
+            self._opened[size] = [
+                Statistics(Path(source), side, room, self._options, encoder)
+                if saved_style.is_saved(source)
+                else Painting(source, side, room)
+                for source in sources
+            ]
+        return self._opened[size]
 
     def regions(self, grams: Sequence[Grams], masks: Sequence[Tensor]) -> list[Region]:
         """From each style's statistics: a region for each mask, or one with their blend."""

@@ -26,7 +26,8 @@ class Weighting:
         if mask is None:
             self.boxes = {tile: (tile.own(stride), None) for tile in tiled.tiles(height, width)}
             return
-        weights = F.adaptive_avg_pool2d(mask, (rows, columns))
+        # On the CPU, as MPS cannot pool to sizes that do not divide the mask's.
+        weights = F.adaptive_avg_pool2d(mask.cpu(), (rows, columns)).to(mask.device)
         self.total, roots = weights.sum().item(), weights.sqrt().to(backbone.dtype)
         self.boxes = {
             tile: _least_box(roots[tile.placed(stride)], tile.own(stride)) for tile in tiled.tiles(height, width)

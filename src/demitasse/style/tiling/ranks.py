@@ -1,5 +1,6 @@
 """The processes that share a job, over `torch.distributed`."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,16 @@ def _connected() -> Iterator[None]:
         raise ConnectionError("another process of this run has stopped or cannot be reached") from error
 
 
+@contextmanager
+def _sendable(tensors: Sequence[Tensor]) -> Iterator[Sequence[Tensor]]:
+    """Gloo takes no MPS tensors, so those go by way of copies on the CPU."""
+    sent = [x.to("cpu", copy=True) if x.is_mps else x for x in tensors]
+    yield sent
+    for x, copy in zip(tensors, sent, strict=True):
+        if copy is not x:
+            x.copy_(copy)
+
+
 class Ranks(NamedTuple):
     own: int = 0
     number: int = 1
@@ -37,15 +48,15 @@ class Ranks(NamedTuple):
     def add_up(self, tensors: Sequence[Tensor]) -> None:
         """In place."""
         if self.number > 1:
-            with _connected():
-                for work in [dist.all_reduce(x, async_op=True) for x in tensors]:
+            with _connected(), _sendable(tensors) as sent:
+                for work in [dist.all_reduce(x, async_op=True) for x in sent]:
                     work.wait()
 
     def follow(self, x: Tensor) -> None:
         """Take the first rank's values: other hardware rounds otherwise, and the ranks would drift apart."""
         if self.number > 1:
-            with _connected():
-                dist.broadcast(x, 0)
+            with _connected(), _sendable([x]) as (sent,):
+                dist.broadcast(sent, 0)
 
     def gather[T](self, value: T) -> list[T]:
         """Each rank's."""
@@ -61,16 +72,23 @@ def neighbours() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
+def sharing(device: torch.device) -> int:
+    """How many of torchrun's processes may be on a CUDA device: all, if it was named by its number."""
+    is_own = device.index is None and torch.cuda.device_count() > 1
+    return math.ceil(neighbours() / torch.cuda.device_count()) if is_own else neighbours()
+
+
 @contextmanager
 def launched(patience: timedelta) -> Iterator[bool]:
-    """Whether torchrun has started several processes. If so, they form a group, each with a GPU of its own if any."""
+    """Whether torchrun has started several processes. If so, they form a group, and take the GPUs in turn."""
     if int(os.environ.get("WORLD_SIZE", 1)) < 2:
         yield False
         return
-    if has_gpus := torch.cuda.device_count() >= neighbours():
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+    if gpus := torch.cuda.device_count():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % gpus)
+    has_nccl = gpus >= neighbours() and dist.is_nccl_available()  # It allows a GPU only one process.
     with _connected():
-        dist.init_process_group("cpu:gloo,cuda:nccl" if has_gpus else "gloo", timeout=patience)
+        dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo", timeout=patience)
     try:
         yield True
     finally:

@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import logging
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
@@ -73,6 +74,11 @@ def _type_of(form: Form, lanes: int) -> types.Type:
     return types.int64 if form is int else types.float64
 
 
+@functools.cache
+def _announce_compiling() -> None:
+    logging.getLogger(__name__).info("Compiling kernels for this processor, which later runs will find ready")
+
+
 def _reader(form: Form, lanes: int) -> Any:
     """An intrinsic that builds the kernel's arguments from a frame, for one worker."""
 
@@ -98,7 +104,11 @@ def _reader(form: Form, lanes: int) -> Any:
 
         return build(form)
 
-    return intrinsic(lambda typing, frame, worker: (_type_of(form, lanes)(frame, worker), emit))
+    def typed(typing: Any, frame: Any, worker: Any) -> Any:
+        _announce_compiling()  # A kernel from the cache does not come here.
+        return _type_of(form, lanes)(frame, worker), emit
+
+    return intrinsic(typed)
 
 
 _body: Any = None  # Each compiled copy of `_entry` has its own two.

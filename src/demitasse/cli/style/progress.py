@@ -1,8 +1,9 @@
 """The progress of a run of style transfer."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -17,19 +18,16 @@ def progress_bar(is_shown: bool) -> Iterator[Callable[["Step"], None]]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn
 
-    console, start, logged = Console(stderr=True), None, -float(_LOG_INTERVAL)
-    with Progress(
-        SpinnerColumn(),
-        BarColumn(24),
-        "{task.description}",
-        console=console,
-        transient=True,
-        disable=not (is_shown and console.is_terminal),
-    ) as bar:
-        task = bar.add_task("loading (a first run also fetches weights and compiles)", total=None)
+    console, start, logged = Console(stderr=True), None, -math.inf
+    is_drawn = is_shown and console.is_terminal
+    bar = Progress(SpinnerColumn(), BarColumn(24), "{task.description}", console=console, transient=True)
+    task = bar.add_task("")
+    with ExitStack() as drawing:
 
         def show(step: "Step") -> None:
             nonlocal start, logged
+            if is_drawn and not bar.live.is_started:  # Not before, as a download has a bar of its own.
+                drawing.enter_context(bar)
             if start and step.progress < start[1] + 1e-9:  # The next photograph.
                 start = None
             start = start or (monotonic(), step.progress)  # The first step may have waited for the compiler.
@@ -39,8 +37,8 @@ def progress_bar(is_shown: bool) -> Iterator[Callable[["Step"], None]]:
                 minutes, seconds = divmod(round(elapsed / covered * (1 - step.progress)), 60)
                 text += f"  about {minutes}:{seconds:02} left"
             bar.update(task, total=1, completed=step.progress, description=text)
-            if is_shown and not console.is_terminal and elapsed >= logged + _LOG_INTERVAL:
-                logged = elapsed
+            if is_shown and not console.is_terminal and monotonic() >= logged + _LOG_INTERVAL:
+                logged = monotonic()
                 print(text, file=sys.stderr)
 
         yield show

@@ -1,0 +1,3 @@
+"""The release that this is."""
+
+VERSION = "0.2.0"

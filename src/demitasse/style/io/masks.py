@@ -1,0 +1,32 @@
+"""Where a mask says to paint."""
+
+from PIL import Image, ImageChops, ImageFilter
+
+from demitasse.options import StyleOptions
+
+_NEAR = 16  # Levels that count as black, as white, or as transparent.
+
+
+def _is_cut_out(brightness: Image.Image, alpha: Image.Image) -> bool:
+    """Whether it lies on a transparent ground, and is not itself a drawing in black and white."""
+    if sum(alpha.histogram()[:_NEAR]) < 0.01 * alpha.width * alpha.height:
+        return False
+    visible = brightness.histogram(alpha.point(lambda level: 255 * (level >= _NEAR)))
+    black, white = sum(visible[:_NEAR]), sum(visible[-_NEAR:])
+    return not (min(black, white) > 0.01 * sum(visible) and black + white > 0.9 * sum(visible))
+
+
+def _drawn(image: Image.Image) -> Image.Image:
+    """White counts, as far as it is opaque. A cut-out, of any colours, counts by its opacity alone."""
+    brightness = image.convert("L")
+    if image.mode == "RGB":
+        return brightness
+    alpha = image.getchannel("A")
+    shown = ImageChops.multiply(brightness, alpha)
+    return alpha if _is_cut_out(brightness, alpha) or not shown.getbbox() else shown
+
+
+def cover_of(mask: Image.Image, options: StyleOptions) -> Image.Image:
+    """From RGB or RGBA at the picture's size, to grey."""
+    cover = ImageChops.invert(_drawn(mask)) if options.invert_mask else _drawn(mask)
+    return cover.filter(ImageFilter.GaussianBlur(options.feather)) if options.feather else cover
