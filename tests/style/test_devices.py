@@ -96,8 +96,8 @@ def test_float32_means_float32_whatever_was_set_and_all_is_put_back():
     before = [each.fp32_precision for each in flags]
     backends.fp32_precision, backends.mkldnn.matmul.fp32_precision = "tf32", "bf16"
     try:
-        with device.repeatable(CPU):
-            with device.repeatable(CPU):
+        with device.repeatable(CPU), device.repeatable(CUDA):
+            with device.repeatable(CPU), device.repeatable(CUDA):
                 pass
             assert [each.fp32_precision for each in flags] == ["ieee"] * 4 and backends.cudnn.deterministic
         assert [each.fp32_precision for each in flags] == ["tf32", "tf32", "tf32", "bf16"]

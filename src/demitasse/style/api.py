@@ -1,33 +1,31 @@
 """The functions that users call."""
 
 import dataclasses
-import functools
-import inspect
 import math
-import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 
 from demitasse._support import files, images, saving
 from demitasse._support.errors import InputError
 from demitasse._support.images import Source
-from demitasse.options import GROUPS, File, StyleKeywords, StyleOptions, as_list
+from demitasse.options import File, StyleKeywords, StyleOptions, as_list
 from demitasse.style import batch, run
 from demitasse.style.batch import Job, Outcome
 from demitasse.style.device import repeatable
-from demitasse.style.io import canvas, contact_sheet, folders, presets, saved_style
-from demitasse.style.io.contact_sheet import Cell
+from demitasse.style.io import canvas, folders, presets, saved_style
 from demitasse.style.io.results import Result
 from demitasse.style.io.styles import Painting, StyleSet
 from demitasse.style.placement import load_stylizer
 from demitasse.style.pyramid import Pyramid
 from demitasse.style.run import OnStep
+from demitasse.style.signatures import spell_out_options
 from demitasse.style.stylizer import Stylizer
 from demitasse.style.tiling.memory_plan import budget, decoding_room
 from demitasse.style.tiling.ranks import Ranks
+from demitasse.style.trials import Pairs, Trials
 
 Styles = Source | Sequence[Source]
 OnOutcome = Callable[[Path, Outcome], object] | None
@@ -109,21 +107,16 @@ def stylize_folder(
     folders.check_output_folder(output)
     photos, style_set = folders.pictures_in(Path(folder), output), StyleSet(as_list(style), settings)
     jobs = [Job(photo, lambda: style_set, output / (stem + ending)) for photo, stem in folders.stems(photos).items()]
+
+    def on_job(job: Job, outcome: Outcome) -> None:
+        if on_photo and job.photo:
+            on_photo(job.photo, outcome)
+
     with _stylizer(settings, ranks, on_step) as stylizer:
         if isinstance(settings.size, int):
             style_set.opened(settings.size, stylizer.encoder)  # A bad style is no fault of a photograph.
-
-        def on_job(job: Job, outcome: Outcome) -> None:
-            if on_photo and job.photo:
-                on_photo(job.photo, outcome)
-
         ends = batch.paint_all(stylizer, jobs, photos, ranks, on_step, on_job)
     return {photo: end for photo, end in zip(photos, ends, strict=True) if isinstance(end, Exception)}
-
-
-class Trials(NamedTuple):
-    sheets: list[Path]  # The contact sheet, or several for very many pictures.
-    failures: dict[Path, Exception]  # By the picture that was to be painted.
 
 
 def stylize_each(
@@ -148,39 +141,17 @@ def stylize_each(
     on_picture: A function that gets each picture's path, and its `Result`, its error, or None if it was done already.
     """
     settings, ranks = presets.resolve(values, options, 1), _ranks(distributed)
-    ending, output, content = folders.ending_of(format), Path(output), None if content is None else Path(content)
-    folders.check_output_folder(output)
-    if content and not content.is_dir():
-        canvas.check_photograph(content, settings)
-    photos = folders.expanded(as_list(content), output)
-    paintings = folders.expanded(as_list(styles), output, [saved_style.ENDING])
-    if not paintings:
-        raise InputError("a style is needed")
-    if len(settings.blend or ()) > 1 or len(settings.mask) > 1:
-        raise InputError("each picture has one painting, so there can be no blend, and only one mask")
-    # Painting by painting, so that each one's statistics are taken once.
-    style_set = functools.lru_cache(1)(lambda painting: StyleSet([painting], settings))
-    pairs = [(painting, photo) for painting in paintings for photo in (photos if content else [content])]
-    stems = folders.stems(photos) | folders.stems(paintings)
-    names = folders.joined([(stems[photo] if photo else "texture", stems[painting]) for painting, photo in pairs])
-    jobs = [
-        Job(photo, functools.partial(style_set, painting), output / (name + ending))
-        for (painting, photo), name in zip(pairs, names, strict=True)
-    ]
+    pairs = Pairs(None if content is None else Path(content), as_list(styles), Path(output), settings)
+    jobs = pairs.jobs(folders.ending_of(format))
+
+    def on_job(job: Job, outcome: Outcome) -> None:
+        if on_picture:
+            on_picture(job.output, outcome)
+
     with _stylizer(settings, ranks, on_step) as stylizer:
-        on_job = (lambda job, outcome: on_picture(job.output, outcome)) if on_picture else (lambda *_: None)
-        ends = batch.paint_all(stylizer, jobs, photos + paintings, ranks, on_step, on_job)
-    failures = {job.output: end for job, end in zip(jobs, ends, strict=True) if isinstance(end, Exception)}
-    cells = [
-        Cell(end, painting, stems[painting], photo.name if photo else "")
-        for (painting, photo), end in zip(pairs, ends, strict=True)
-        if isinstance(end, Path) and end.exists()
-    ]
-    if not cells or ranks.own:
-        return Trials([], failures)
-    wanted = output / f"{content.resolve().stem[:40] if content else 'texture'}-sheet.jpg"
-    room = decoding_room(settings, stylizer.device)
-    return Trials(contact_sheet.write(cells, wanted, photos + paintings, room), failures)
+        ends = batch.paint_all(stylizer, jobs, pairs.inputs, ranks, on_step, on_job)
+    sheets = pairs.write_sheets(ends, decoding_room(settings, stylizer.device)) if ranks.own == 0 else []
+    return Trials(sheets, {job.output: end for job, end in zip(jobs, ends, strict=True) if isinstance(end, Exception)})
 
 
 def save_style(style: Source, output: File, *values: Any, **options: Unpack[StyleKeywords]) -> None:
@@ -203,24 +174,5 @@ def save_style(style: Source, output: File, *values: Any, **options: Unpack[Styl
         painting.save(Path(output), stylizer.tiled_encoder(plan, pixels, Ranks()), settings)
 
 
-def _spell_out_options(function: Callable[..., Any]) -> None:
-    """Show the options in `help` and to editors that inspect the function."""
-    own, options = inspect.signature(function), inspect.signature(StyleOptions).parameters.values()
-    first, last = (
-        [p.replace(annotation=p.empty) for p in own.parameters.values() if p.kind == kind]
-        for kind in (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-    )
-    plain = [option.replace(annotation=option.empty) for option in options]
-    vars(function)["__signature__"] = own.replace(parameters=[*first, *plain, *last])
-    parts = [inspect.cleandoc(function.__doc__ or "")]
-    for group in GROUPS:
-        about = [
-            f"{f.name}: {f.metadata['help']}" for f in dataclasses.fields(StyleOptions) if f.metadata["group"] == group
-        ]
-        lines = (textwrap.fill(line, 116, initial_indent=" " * 4, subsequent_indent=" " * 8) for line in about)
-        parts.append("\n".join([f"{group}:", *lines]))
-    function.__doc__ = "\n\n".join(parts)
-
-
 for _function in (stylize, stylize_folder, stylize_each, save_style):
-    _spell_out_options(_function)
+    spell_out_options(_function)

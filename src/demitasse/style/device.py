@@ -1,8 +1,8 @@
 """The precision of a run, and the modes of PyTorch in which it runs."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -10,8 +10,6 @@ import torch
 from demitasse.backends.spec import has_gpu_bfloat16
 from demitasse.ops.nets.convolution import EMULATED_ON_CPU
 from demitasse.options import StyleOptions
-
-_one_on_mps = threading.RLock()  # Two threads on MPS abort the process.
 
 
 def choose_type(options: StyleOptions, device: torch.device) -> torch.dtype:
@@ -46,18 +44,18 @@ def _full_precision(flags: Any) -> Iterator[None]:
 class _ExactProducts:
     """These settings are the whole process's, so they hold from the first thread's entry to the last one's exit."""
 
-    def __init__(self) -> None:
+    def __init__(self, precisions: Sequence[Any], switches: Sequence[tuple[Any, str, bool]] = ()) -> None:
+        self._precisions, self._switches = precisions, switches
         self._lock, self._inside, self._restore = threading.Lock(), 0, ExitStack()
 
     def __enter__(self) -> None:
-        backends: Any = torch.backends
         with self._lock:
             self._inside += 1
             if self._inside > 1:
                 return
-            for name, value in ("enabled", True), ("benchmark", False), ("deterministic", True):
-                self._restore.enter_context(_setting(backends.cudnn, name, value))
-            for flags in backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.conv, backends.mkldnn.matmul:
+            for switch in self._switches:
+                self._restore.enter_context(_setting(*switch))
+            for flags in self._precisions:
                 if flags.fp32_precision not in ("ieee", "none"):
                     self._restore.enter_context(_full_precision(flags))
 
@@ -68,14 +66,21 @@ class _ExactProducts:
                 self._restore.close()
 
 
-_exact_products = _ExactProducts()
+_backends: Any = torch.backends
+_cudnn = _backends.cudnn
+_MODES: dict[str, AbstractContextManager[Any]] = {
+    "cpu": _ExactProducts([_backends.mkldnn.conv, _backends.mkldnn.matmul]),
+    "cuda": _ExactProducts(
+        [_cudnn.conv, _backends.cuda.matmul],
+        [(_cudnn, "enabled", True), (_cudnn, "benchmark", False), (_cudnn, "deterministic", True)],
+    ),
+    "mps": threading.RLock(),  # Two threads on it abort the process.
+}
 
 
 @contextmanager
 def repeatable(device: torch.device) -> Iterator[None]:
     """Set aside the caller's modes, so that float32 means float32 and the same run gives the same picture."""
-    with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False), ExitStack() as more:
-        more.enter_context(_exact_products)
-        if device.type == "mps":
-            more.enter_context(_one_on_mps)
+    own = _MODES.get(device.type, nullcontext())
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False), own:
         yield

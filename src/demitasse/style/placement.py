@@ -39,7 +39,7 @@ def _small_problem(own: Encoder) -> tuple[Objective, Tensor]:
 
 
 def _fault(on_cpu: Encoder, other: Encoder, dtype: torch.dtype) -> str | None:
-    with use_backend("reference"):  # The CPU's kernels would take long to compile, for this one use.
+    with repeatable(CPU), use_backend("reference"):  # The CPU's kernels would take long to compile, for this one use.
         objective, start = _small_problem(on_cpu)
         expected = objective.with_gradient(start)
     objective, start = _small_problem(other.as_type(dtype))

@@ -62,5 +62,6 @@ def run(pyramid: Pyramid, files: RunFiles | None, on_step: OnStep) -> Result:
         if path:
             error.add_note(f"The picture was finished, and is saved as {str(path)!r}")
         elif files and step and (kept := files.keep(pyramid.progress, step)):
-            error.add_note(f"The best picture so far is {str(kept)!r}. The same command goes on from there")
+            goes_on = ". The same command goes on from there" if files.checkpoint.exists() else ""
+            error.add_note(f"The best picture so far is {str(kept)!r}{goes_on}")
         raise

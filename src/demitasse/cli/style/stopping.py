@@ -34,7 +34,6 @@ def stoppable(is_heard: bool) -> Iterator[Callable[[], None]]:
     except BaseException as error:
         if not received:  # Otherwise it is the interrupt, of which a library may have made another error.
             raise
-        notes = getattr(error, "__notes__", ["The same command goes on from here"] if is_heard else [])
-        if notes:
-            print("Stopped.", *notes)
+        if is_heard or hasattr(error, "__notes__"):
+            print("Stopped.", *getattr(error, "__notes__", ()))
         raise typer.Exit(_STOPPED) from None

@@ -42,7 +42,7 @@ class Settings:
     ) -> "Settings":
         """`resolved` has what the run made of options that leave the choice to it."""
         values, usual = {name: getattr(options, name) for name in RECORDED}, StyleOptions()
-        values["max_memory"] = options.max_memory and round(options.max_bytes)
+        values["max_memory"] = options.max_memory and str(options.max_memory)
         if options.has_start_picture:
             del values["init"]
         if options.backbone not in BACKBONES or options.backbone_weights:
