@@ -153,3 +153,9 @@ def test_a_damaged_file_gives_a_result_or_a_clear_error(model):
     except (InputError, OSError) as error:
         assert re.search("layer|the (prototxt|weights|input|infogain)", str(error)) and "\n" not in str(error)
         assert not isinstance(error.__cause__, RuntimeError | IndexError), "a check is missing"
+
+
+def test_a_folder_in_place_of_a_file_is_called_a_directory(tmp_path):
+    for paths in [tmp_path], [files("format_v1")[0], tmp_path]:
+        with pytest.raises(OSError, match="cannot be opened: is a directory"):
+            dt.load(*paths)

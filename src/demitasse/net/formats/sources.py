@@ -30,7 +30,9 @@ def opened(source: Source, role: str) -> BinaryIO:
     try:
         return Path(source).open("rb")
     except OSError as error:
-        raise type(error)(f"{describe(source, role)} cannot be opened: {str(error.strerror).lower()}") from None
+        # For a folder, Windows says "permission denied".
+        reason = "is a directory" if Path(source).is_dir() else str(error.strerror).lower()
+        raise type(error)(f"{describe(source, role)} cannot be opened: {reason}") from None
 
 
 def other_kind(head: bytes) -> str | None:
