@@ -20,6 +20,8 @@ set_up() {
     need_packages x86_64-pc-windows-msvc "$DIR/py/Lib/site-packages"
     # Wine 8 lacks VariantToString, which this module calls. `platform` does without it.
     rm -f "$DIR/py/DLLs/_wmi.pyd"
+    # Wine 8 lacks CopyFile2. `shutil` does without it.
+    echo "import _winapi; del _winapi.CopyFile2" >"$DIR/py/Lib/sitecustomize.py"
     wine winecfg -v win10
     # Wine 8 lacks bcryptprimitives.dll, which extensions written in Rust take random bytes from.
     printf 'LIBRARY bcryptprimitives.dll\nEXPORTS\nProcessPrng = advapi32.SystemFunction036\n' >"$DIR/prng.def"
