@@ -126,7 +126,7 @@ class StyleOptions:
         None, MACHINE, str, "NAME", "Such as cpu, cuda:1 or mps. By default, a GPU that passes a check, or the CPU."
     )
     max_memory: int | str | None = _option(
-        None, MACHINE, str, "SIZE", "Memory limit, such as 4GB. Larger pictures are painted in tiles."
+        None, MACHINE, str, "SIZE", "Memory limit, such as 4GB; by default, auto. Larger pictures are painted in tiles."
     )
     seed: int = _option(0, LOOK, int, "N", "Random seed for the starting noise.")
     preprocess: Preprocess | None = _choice(
@@ -168,14 +168,14 @@ class StyleOptions:
     )
     pooling: Pooling = _choice("max", NETWORK, Pooling, "Pooling in the network. Average pooling gives softer strokes.")
     resume: bool = _option(
-        False, LONG_RUNS, bool, "", "Go on from the checkpoint beside the output, also with other iterations or format."
+        False, LONG_RUNS, bool, "", "Go on from the checkpoint beside the output, also with other iterations."
     )
     checkpoint_every: float = _option(20.0, LONG_RUNS, float, "SECONDS", "The seconds between checkpoints.")
     save_every: int | None = _option(
         None, LONG_RUNS, int, "N", "Write a numbered frame beside the output after every so many steps."
     )
     invert_mask: bool = _option(False, MASKS, bool, "", "Paint what the mask leaves out, and keep what it covers.")
-    feather: float = _option(0.0, MASKS, float, "PIXELS", "Soften the mask's edge by so many pixels of the picture.")
+    feather: float = _option(0.0, MASKS, float, "PIXELS", "Soften the mask's edge by so many of its own pixels.")
     dpi: float | None = _option(
         None,
         PICTURE,
@@ -246,7 +246,7 @@ class StyleOptions:
 
     @property
     def max_bytes(self) -> float:
-        if self.max_memory is None:
+        if self.max_memory in (None, "auto"):
             return math.inf
         match = re.fullmatch(r"\s*(\d+\.?\d*)\s*((?:[kmgt]i?)?)b?\s*", str(self.max_memory).lower())
         if not match:

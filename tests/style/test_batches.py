@@ -9,7 +9,7 @@ from PIL import Image
 
 import demitasse as dt
 from demitasse._support import saving
-from demitasse.style.io import contact_sheet, settings
+from demitasse.style.io import contact_sheet, folders, settings
 from demitasse.style.io.run_files import RunFiles
 from tests.pictures import LEFT, PAINTING, PHOTO, SHALLOW, make_folder, names_in, paint
 
@@ -56,8 +56,11 @@ def test_a_stale_picture_is_named_and_kept_unless_overwritten(change, name):
     assert outcomes(**change, overwrite=True) == [None] and isinstance(outcomes()[0], FileExistsError)
 
 
-def test_a_picture_of_a_changed_photograph_is_stale():
+def test_a_picture_is_stale_after_a_change_of_the_photographs_pixels_and_not_of_its_tags():
     outcomes()
+    (rated := Image.Exif())[0x4746] = 5
+    PHOTO.save("in/a.png", exif=rated)
+    assert outcomes() == [None]
     PHOTO.rotate(180).save("in/a.png")
     assert "(photograph)" in str(outcomes()[0])
 
@@ -66,13 +69,38 @@ def test_another_version_its_defaults_and_the_memory_make_nothing_stale():
     found = settings.require(path := outcomes()[0].path)
     older = dataclasses.replace(found, demitasse="0.0.1", options=found.options | {"tv_weight": 9, "gone": 1})
     saving.save(saving.Output(PHOTO, older.text()), path)
-    assert outcomes(max_memory="8GB", checkpoint_every=5) == [None]
+    assert outcomes(max_memory="8GB", checkpoint_every=5, blend="1", precision="float32") == [None]
 
 
 def test_a_picture_without_settings_is_done_unless_overwritten():
     Path("out").mkdir()
     PHOTO.save("out/a.png")
     assert outcomes() == [None] and outcomes(overwrite=True)[0].path == Path("out/a.png")
+
+
+@pytest.mark.parametrize("ending", ["png", "jpg", "webp", "tif"])
+def test_a_picture_that_is_cut_short_is_not_done(ending):
+    whole = (path := outcomes(format=ending)[0].path).read_bytes()
+    path.write_bytes(whole[: len(whole) * 3 // 4])
+    assert "is there, but damaged" in str(outcomes(format=ending)[0])
+    assert outcomes(format=ending, overwrite=True)[0].path.read_bytes() == whole
+
+
+def test_long_names_stay_apart_and_do_not_depend_on_other_files():
+    def stop(step):
+        raise KeyboardInterrupt
+
+    photos = [Path("in", f"{'A wedding ' * 12}{number}.png") for number in (1, 2)]
+    Path("in/a.png").rename(photos[1])
+    with pytest.raises(KeyboardInterrupt):
+        dt.stylize_each("in", "paintings/red.png", "out", on_step=stop, **QUICK)
+    PHOTO.rotate(180).save(photos[0])
+    assert not dt.stylize_each("in", "paintings/red.png", "out", resume=True, **QUICK).failures
+    assert sorted(name[-9:] for name in names_in("out")) == ["1_red.png", "2_red.png", "sheet.jpg"]
+    names = folders.joined(
+        [(Path("a_b"), Path("c")), (Path("a"), Path("b_c"))], {Path(n): n for n in ("a", "a_b", "b_c", "c")}
+    )
+    assert len(set(names)) == 2
 
 
 def test_a_kill_just_after_saving_leaves_nothing_behind(monkeypatch):
@@ -84,7 +112,7 @@ def test_a_kill_just_after_saving_leaves_nothing_behind(monkeypatch):
 
 def test_what_is_not_painted_is_named():
     PHOTO.save("in/b.gif", append_images=[RED])
-    for name in "c.MOV", "d.CR2", ".DS_Store", "Thumbs.db":
+    for name in "c.MOV", "d.CR2", "d.xmp", ".DS_Store", "Thumbs.db":
         Path("in", name).touch()
     for name in "holiday", "out":
         Path("in", name).mkdir()
@@ -112,7 +140,7 @@ def test_each_picture_is_that_of_a_single_run_and_is_on_the_sheet():
     shown = Image.open(sheet)
     for row, photo in enumerate("ab"):
         for column, painting in enumerate(("night", "red", "saved")):
-            left, top = 16 + 400 * column, 16 + 330 * row
+            left, top = 16 + 400 * column, 16 + 346 * row
             cell = shown.crop((left, top, left + 384, top + 258)).resize(PHOTO.size)
             assert np.abs(np.asarray(cell, int) - np.asarray(Image.open(f"out/{photo}_{painting}.png"))).mean() < 4
             assert shown.crop((left + 56, top + 262, left + 384, top + 310)).convert("L").getextrema()[1] > 200
@@ -122,10 +150,11 @@ def test_a_sheet_replaces_only_a_sheet_and_goes_on_over_pages(monkeypatch):
     monkeypatch.setattr(contact_sheet, "_MOST_ROWS", 1)
     Path("out").mkdir()
     RED.save("out/a-sheet.jpg")
-    RED.save("red.png")
+    Path("more").mkdir()
+    RED.save("more/red.png")
     own = Path("out/a-sheet.jpg").read_bytes()
     for _ in range(2):
-        sheets, _ = dt.stylize_each("in/a.png", ["paintings", "red.png"], "out", format="jpg", **QUICK)
+        sheets, _ = dt.stylize_each("in/a.png", ["paintings", "more"], "out", format="jpg", **QUICK)
         assert [sheet.name for sheet in sheets] == ["a-sheet-2.jpg", "a-sheet2.jpg"]
     assert Path("out/a-sheet.jpg").read_bytes() == own
-    assert sorted(path.stem for path in Path("out").glob("a_*")) == ["a_night", "a_red.png", "a_red.png-2"]
+    assert sorted(path.stem for path in Path("out").glob("a_*")) == ["a_more-red", "a_night", "a_paintings-red"]

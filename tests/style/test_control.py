@@ -59,7 +59,9 @@ def test_a_cut_out_counts_by_its_opacity_and_a_drawing_by_its_white():
 def test_a_mask_is_inverted_and_feathered():
     assert paint(mask=~LEFT, invert_mask=True).image == paint(mask=LEFT).image
     noise = pixels(paint(mask=LEFT | True, init="noise", iterations=1))
-    feathered = pixels(paint(Image.new("RGB", PHOTO.size), mask=LEFT, feather=4, init="noise", iterations=1))
+    feathered = pixels(
+        paint(Image.new("RGB", PHOTO.size), mask=LEFT.repeat(2, 0).repeat(2, 1), feather=8, init="noise", iterations=1)
+    )
     edge = [(1 + math.erf((31.5 - x) / (4 * math.sqrt(2)))) / 2 for x in range(64)]  # A Gaussian's, of deviation 4.
     np.testing.assert_allclose(feathered.sum((0, 2)) / noise.sum((0, 2)), edge, atol=0.02)
 

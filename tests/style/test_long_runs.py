@@ -18,6 +18,7 @@ from unittest import mock
 import pytest
 from PIL import Image
 
+from demitasse.style.io import settings
 from tests.pictures import LEFT, PAINTING, SHALLOW, STORED, example, make_folder, names_in, paint
 
 COMMAND = "-m", "demitasse", "stylize", "photo.png", "style.png", "--device", "cpu", "--size", "full"
@@ -84,6 +85,36 @@ def test_resume_goes_on_with_another_ending_and_more_iterations(tmp_path):
     resumed = paint(output="out.tif", resume=True, iterations=6, on_step=steps.append)
     assert [step.iteration for step in steps] == [3, 4, 5, 6] and resumed.image == paint(iterations=6).image
     assert [path.name for path in tmp_path.glob("out*")] == ["out.tif"]
+
+
+def test_like_finds_the_checkpoint_of_an_unfinished_picture(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        paint(output="out.png", on_step=until(3, KeyboardInterrupt))
+    steps = []
+    paint(output="out.png", like=next(tmp_path.glob("out.*.png")), on_step=steps.append)
+    assert [step.iteration for step in steps] == [3, 4] and names_in() == ["out.png", "photo.png", "style.png"]
+    assert settings.require(tmp_path / "out.png").chosen == ["size", "iterations"]
+
+
+def test_resumed_with_fewer_iterations_a_picture_says_how_many_it_had():
+    with pytest.raises(KeyboardInterrupt):
+        paint(output="out.png", on_step=until(3, KeyboardInterrupt))
+    resumed = paint(output="out.png", resume=True, iterations=2)
+    assert settings.require(resumed.path).options["iterations"] == 3 and resumed.image == paint(iterations=3).image
+
+
+def test_a_picture_that_cannot_be_saved_keeps_its_checkpoint(tmp_path, monkeypatch):
+    def fail_from_now(step):
+        if step.iteration == 4:
+            failing.setattr(os, "fsync", mock.Mock(side_effect=OSError(errno.EIO, "Input/output error")))
+
+    with (
+        monkeypatch.context() as failing,
+        pytest.raises(OSError, match="the same command finishes"),
+        pytest.warns(UserWarning),
+    ):
+        paint(output="out.png", checkpoint_every=0, on_step=fail_from_now)
+    assert sorted(path.suffix for path in tmp_path.glob("out*")) == [".checkpoint", ".png"]
 
 
 def test_resume_without_a_checkpoint_says_so():

@@ -81,6 +81,11 @@ def test_what_info_shows_serves_as_a_config():
     assert dt.stylize(PHOTO, PAINTING, config="look.toml", device="cpu").image.tobytes() == Image.open(path).tobytes()
 
 
+def test_a_trials_memory_limit_does_not_hold_for_another_size():
+    path = paint(output="out.png", max_memory="8GB", iterations=1).path
+    assert (resolved(like=path).max_memory, resolved(like=path, size=6000).max_memory) == ("8GB", None)
+
+
 def test_like_says_what_a_picture_cannot_hold():
     path = paint(style=[PAINTING, PHOTO], blend="1,2", mask=LEFT, feather=2, init=PHOTO, output="out.png").path
     with pytest.warns(UserWarning) as caught:
@@ -166,5 +171,8 @@ def test_a_resolution_is_read_from_each_format_and_none_is_made_up():
         PHOTO.save(f"plain{ending}", exif=camera)
         assert metadata.dpi_of(Image.open(f"turned{ending}")) == (127, 254)
         assert metadata.dpi_of(Image.open(f"plain{ending}")) is None
+    for own, in_exif in (72, 300), (300, 72):
+        PHOTO.save("both.jpg", dpi=(own, own), exif=metadata.exif_with((in_exif, in_exif)))
+        assert metadata.dpi_of(Image.open("both.jpg")) == (300, 300)
     PHOTO.save("phone.heic", exif=metadata.exif_with((72, 72)).tobytes())
     assert metadata.dpi_of(Image.open("phone.heic")) == (72, 72)

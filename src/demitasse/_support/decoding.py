@@ -68,7 +68,9 @@ def opened(path: Path, name: str) -> Iterator[Image.Image]:
     except InputError:
         raise
     except UnidentifiedImageError:
-        raise InputError(f"{name} is not a picture in a format that can be read") from None
+        raise InputError(
+            f"{name} is not a picture in a format that can be read, such as JPEG, PNG, HEIC, or TIFF of 8 or 16 bits"
+        ) from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         if isinstance(error, OSError) and error.strerror:
             reason = "is a directory" if path.is_dir() else error.strerror.lower()  # Windows says "permission denied".

@@ -56,7 +56,9 @@ def _naming(path: Path) -> Iterator[None]:
     except OSError as error:
         if not error.strerror:
             raise
-        raise type(error)(f"{str(path)!r} cannot be written: {error.strerror.lower()}") from error
+        named = type(error)(f"{str(path)!r} cannot be written: {error.strerror.lower()}")
+        named.errno = error.errno
+        raise named from error
 
 
 def _lock(file: BinaryIO) -> bool:

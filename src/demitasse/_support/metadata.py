@@ -12,6 +12,7 @@ Dpi = tuple[float, float]  # Across and down.
 
 _TAG = ExifTags.Base
 _INCH, _CENTIMETRE = 2, 3  # EXIF's units.
+_USUAL_DEFAULTS = 72, 96
 _RDF, _OURS = "http://www.w3.org/1999/02/22-rdf-syntax-ns#", "urn:demitasse:"
 _PACKET = (
     '<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?><x:xmpmeta xmlns:x="adobe:ns:meta/">'
@@ -58,7 +59,8 @@ def dpi_of(image: Image.Image) -> Dpi | None:
     # Pillow makes one up for a TIFF or a JPEG that has none.
     has_own = image.format != "TIFF" and (image.format not in ("JPEG", "MPO") or image.info.get("jfif_unit"))
     own = _positive(image.info.get("dpi")) if has_own else None
-    dpi = own if own and not (in_exif and math.dist(own, in_exif) < 1) else in_exif  # JPEG's own is rounded.
+    # Where they disagree, one is mostly a program's default. EXIF's is not rounded, as JPEG's own is.
+    dpi = in_exif if in_exif and (not own or round(in_exif[0]) not in _USUAL_DEFAULTS) else own or in_exif
     return (dpi[1], dpi[0]) if dpi and exif.get(_TAG.Orientation) in (5, 6, 7, 8) else dpi
 
 

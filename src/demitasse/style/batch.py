@@ -1,10 +1,11 @@
 """Many pictures into one folder. Their own settings tell those that are done from those that are stale."""
 
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from demitasse._support import files, saving
+from demitasse._support import decoding, files, images, saving
 from demitasse._support.errors import MISTAKES, InputError
 from demitasse.style import run
 from demitasse.style.io import settings
@@ -14,9 +15,11 @@ from demitasse.style.io.settings import Settings
 from demitasse.style.io.styles import StyleSet
 from demitasse.style.pyramid import Pyramid, settings_of
 from demitasse.style.stylizer import Stylizer
+from demitasse.style.tiling.memory_plan import decoding_room
 from demitasse.style.tiling.ranks import Ranks
 
 Outcome = Result | Exception | None  # None for a picture that was done already.
+_log = logging.getLogger(__name__)
 _IN_WORDS = {"content": "photograph", "style": "painting", "init": "start"}
 
 
@@ -26,11 +29,20 @@ class Job(NamedTuple):
     output: Path
 
 
-def _is_done(path: Path, wanted: Settings, overwrite: bool) -> bool:
+def _has_same_pixels(photo: Path | None, found: Settings, size: tuple[int, int], room: float) -> bool:
+    """A rating or a keyword changes a photograph's file, and not its picture."""
+    return photo is not None and images.digest(images.open_picture(photo, max(size), "content", room)) == found.pixels
+
+
+def _is_done(job: Job, wanted: Settings, overwrite: bool, room: float) -> bool:
     """Raises for a picture that is stale, unless it is to be overwritten."""
+    path = job.output
     if not path.exists() or not path.stat().st_size:
         return False
     try:
+        with decoding.opened(path, "") as image:
+            size = image.size
+            image.load()  # A copy may have been cut short.
         found = settings.read(path)
     except settings.NewerSettings:
         found = None
@@ -39,8 +51,12 @@ def _is_done(path: Path, wanted: Settings, overwrite: bool) -> bool:
             return False
         raise FileExistsError(f"{str(path)!r} is there, but damaged: add --overwrite to paint it again") from None
     if found is None:
+        if not overwrite:
+            _log.info(f"{str(path)!r} has no settings that can be read, and counts as done; --overwrite replaces it")
         return not overwrite
     differing = [_IN_WORDS.get(name, name) for name in found.differences(wanted)]
+    if differing == ["photograph"] and _has_same_pixels(job.photo, found, size, room):
+        differing = []
     if not differing and found.kind == settings.FINISHED:
         return True
     if overwrite:
@@ -49,12 +65,16 @@ def _is_done(path: Path, wanted: Settings, overwrite: bool) -> bool:
     raise FileExistsError(f"{str(path)!r} {fault}: add --overwrite to paint it again")
 
 
-def _paint(stylizer: Stylizer, job: Job, has_run_files: bool, inputs: Sequence[Path], on_step: run.OnStep) -> Outcome:
-    style_set = job.style_set()
-    if _is_done(job.output, settings_of(stylizer, style_set, job.photo), stylizer.options.overwrite):
+def _paint(
+    stylizer: Stylizer, job: Job, place: str, has_run_files: bool, inputs: Sequence[Path], on_step: run.OnStep
+) -> Outcome:
+    style_set, options = job.style_set(), stylizer.options
+    wanted = settings_of(stylizer, style_set, job.photo)
+    if _is_done(job, wanted, options.overwrite, decoding_room(options, stylizer.device)):
         if has_run_files:  # A kill may have come between saving the picture and deleting these.
             run.files_of(Pyramid(stylizer, style_set, job.photo, Ranks()), job.output).clear()
         return None
+    _log.info(f"Painting {job.output.name!r}, {place}")
     files.check_output(job.output, saving.FORMATS, (*inputs, *style_set.inputs))
     pyramid = Pyramid(stylizer, style_set, job.photo, Ranks())
     run_files = run.files_of(pyramid, job.output)
@@ -76,7 +96,9 @@ def paint_all(
     ended: dict[int, Path | Exception] = {}
     for number, job in ranks.share(list(enumerate(jobs))):
         try:
-            outcome = _paint(stylizer, job, prefix_of(job.output) in prefixes, inputs, on_step)
+            outcome = _paint(
+                stylizer, job, f"{number + 1} of {len(jobs)}", prefix_of(job.output) in prefixes, inputs, on_step
+            )
         except MISTAKES as error:
             outcome = error.with_traceback(None)
         ended[number] = outcome if isinstance(outcome, Exception) else (outcome and outcome.path) or job.output

@@ -1,6 +1,7 @@
 """One picture, painted from the coarsest size to the final one."""
 
 import contextlib
+import dataclasses
 from collections.abc import Generator, Iterator, Sequence
 
 import torch
@@ -33,9 +34,7 @@ def settings_of(stylizer: Stylizer, style_set: StyleSet, content: Source | None)
     inputs = {"content": [] if content is None else [images.digest(content)]} | style_set.digests
     if options.backbone not in BACKBONES:
         inputs["backbone"] = [encoder.backbone.fingerprint()]
-    resolved = {"content_layers": encoder.content_layers, "style_layers": encoder.style_layers}
-    precision = {"precision": str(stylizer.dtype).removeprefix("torch.")}
-    return Settings.of(options, resolved | precision, inputs, stylizer.device.type)
+    return Settings.of(options, stylizer.implied, inputs, stylizer.device.type)
 
 
 class Pyramid:
@@ -59,7 +58,8 @@ class Pyramid:
         self.canvas = Canvas(
             content, size, self._options, stylizer.device, decoding_room(self._options, stylizer.device)
         )
-        self._settings = settings_of(stylizer, style_set, content)
+        pixels = images.digest(self.canvas.photo) if self.canvas.photo else None
+        self._settings = dataclasses.replace(settings_of(stylizer, style_set, content), pixels=pixels)
         shortest = min(min(picture.size) for picture in (self.canvas, *self.styles))
         self._reductions = schedule.reductions(
             self._options.scales, max(size), shortest, stride, self.canvas.start_side
@@ -76,6 +76,9 @@ class Pyramid:
     def go_on_from(self, progress: Progress) -> None:
         """In the same tiles, if they still fit."""
         available, self.progress = self.progress.budget, progress
+        losses = progress.state.losses if progress.state and self._reductions[progress.scale] == 1 else []
+        if self._options.iterations and len(losses) > self._options.iterations:  # The picture has had these.
+            self._settings.options["iterations"] = len(losses)
         if progress.budget < available:
             with contextlib.suppress(InputError):  # Another version may have needed less.
                 self._memory_plan(1, self.stylizer.dtype)

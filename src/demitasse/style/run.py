@@ -35,7 +35,8 @@ def _describe(pyramid: Pyramid) -> Run:
 
 
 def files_of(pyramid: Pyramid, output: Path, replaces: bool = True) -> RunFiles:
-    return RunFiles(output, _describe(pyramid), pyramid.stylizer.options, pyramid.inputs, replaces)
+    implied = {name: repr(value) for name, value in pyramid.stylizer.implied.items()}
+    return RunFiles(output, _describe(pyramid), implied, pyramid.stylizer.options, pyramid.inputs, replaces)
 
 
 def resume(pyramid: Pyramid, files: RunFiles | None) -> bool:

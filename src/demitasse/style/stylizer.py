@@ -3,14 +3,15 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from demitasse.backends import pool
 from demitasse.options import StyleOptions
-from demitasse.style.features.encoder import Encoder
+from demitasse.style.device import choose_type
+from demitasse.style.features.encoder import Encoder, layers_of
 from demitasse.style.losses.objective import Objective, total_cost
 from demitasse.style.losses.term import Targets
 from demitasse.style.optim.lbfgs import State, minimise
@@ -45,6 +46,14 @@ class Stylizer:
         self.dtype, self.device = dtype, encoder.backbone.device
         self._encoder_in = functools.cache(encoder.as_type)
         self._pixels = 0
+
+    @property
+    def implied(self) -> dict[str, Any]:
+        """What the defaults come to here, of the options that leave the choice to the run."""
+        usual = StyleOptions()
+        content, style = layers_of(usual)
+        precision = str(choose_type(usual, self.device)).removeprefix("torch.")
+        return {"content_layers": content, "style_layers": style, "precision": precision}
 
     def memory_plan(
         self, budget: float, pixels: int, style_pixels: int, dtype: torch.dtype | None = None, held: int = 0

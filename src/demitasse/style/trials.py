@@ -12,8 +12,6 @@ from demitasse.style.io import canvas, contact_sheet, folders, saved_style
 from demitasse.style.io.contact_sheet import Cell
 from demitasse.style.io.styles import StyleSet
 
-_TEXTURE = "texture"  # In names, in the place of a photograph's.
-
 
 class Trials(NamedTuple):
     sheets: list[Path]  # The contact sheet, or several for very many pictures.
@@ -34,26 +32,22 @@ class Pairs:
         if len(options.blend or ()) > 1 or len(options.mask) > 1:
             raise InputError("each picture has one painting, so there can be no blend, and only one mask")
         self.inputs, self._output, self._options = photos + paintings, output, options
-        self._pairs = [(painting, photo) for painting in paintings for photo in (photos if content else [content])]
-        self._photo_stems, self._painting_stems = folders.stems(photos), folders.stems(paintings)
-        self._sheet = output / f"{content.resolve().stem[:40] if content else _TEXTURE}-sheet.jpg"
+        self._pairs = [(photo, painting) for painting in paintings for photo in (photos if content else [content])]
+        self._stems = folders.stems(photos) | folders.stems(paintings)
+        self._sheet = output / f"{folders.shortened(content.resolve().stem) if content else folders.TEXTURE}-sheet.jpg"
 
     def jobs(self, ending: str) -> list[Job]:
         style_set = functools.lru_cache(1)(lambda painting: StyleSet([painting], self._options))
-        stems = [
-            (self._photo_stems[photo] if photo else _TEXTURE, self._painting_stems[painting])
-            for painting, photo in self._pairs
-        ]
         return [
             Job(photo, functools.partial(style_set, painting), self._output / (name + ending))
-            for (painting, photo), name in zip(self._pairs, folders.joined(stems), strict=True)
+            for (photo, painting), name in zip(self._pairs, folders.joined(self._pairs, self._stems), strict=True)
         ]
 
     def write_sheets(self, ends: Sequence[Path | Exception], room: float) -> list[Path]:
         """From each job's picture or error. Another machine's pictures may not be here."""
         cells = [
-            Cell(end, painting, self._painting_stems[painting], photo.name if photo else "")
-            for (painting, photo), end in zip(self._pairs, ends, strict=True)
+            Cell(end, painting, self._stems[painting], photo.name if photo else "")
+            for (photo, painting), end in zip(self._pairs, ends, strict=True)
             if isinstance(end, Path) and end.exists()
         ]
         return contact_sheet.write(cells, self._sheet, self.inputs, room) if cells else []

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from demitasse.options import StyleOptions
+from demitasse.options import LOOK, MASKS, StyleOptions
 
 Command = Callable[..., None]
 _ANNOTATED: Any = Annotated  # Of a type that is known only at run time.
@@ -17,8 +17,9 @@ _ANNOTATED: Any = Annotated  # Of a type that is known only at run time.
 def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
     about, word = field.metadata, field.name.replace("_", "-")
     shown = f"{field.default:g}" if isinstance(field.default, float) else field.default
+    is_undoable = about["kind"] is bool and about["group"] in (LOOK, MASKS)  # As --like may have set it.
     option = typer.Option(
-        f"--{word}/--no-{word}" if about["kind"] is bool else f"--{word}",
+        f"--{word}/--no-{word}" if is_undoable else f"--{word}",
         help=about["help"] + ("" if shown is None or shown is False else f"  [default: {shown}]"),
         metavar=about["word"] or None,
         rich_help_panel=about["group"],

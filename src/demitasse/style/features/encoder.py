@@ -24,7 +24,7 @@ class Encoder:
 
     @classmethod
     def of(cls, backbone: Backbone, options: StyleOptions) -> "Encoder":
-        content, style = _layers(options)
+        content, style = layers_of(options)
         return cls(backbone, content, style, {layer: backbone.receptive_field(layer) for layer in content | style})
 
     @property
@@ -46,7 +46,7 @@ class Encoder:
         return sum(4 * math.prod(self.backbone.shape(layer, PROBE, PROBE)) / PROBE**2 for layer in layers)
 
 
-def _layers(options: StyleOptions) -> tuple[dict[str, float], dict[str, float]]:
+def layers_of(options: StyleOptions) -> tuple[dict[str, float], dict[str, float]]:
     content = layer_shares("content_layers", options.content_layers or CONTENT_LAYERS)
     return content, layer_shares("style_layers", options.style_layers or STYLE_LAYERS)
 
@@ -58,6 +58,6 @@ def load(options: StyleOptions, device: torch.device) -> Encoder:
         from demitasse.style.features import weights  # The hub's client is slow to import.
 
         tensors = weights.load(options.backbone, options.preprocess)
-        last = max(vgg.USUAL_LAST, *map(max, _layers(options)))
+        last = max(vgg.USUAL_LAST, *map(max, layers_of(options)))
         source = vgg.source(tensors, options.preprocess, options.backbone, options.pooling, last)
     return Encoder.of(Backbone(source, device), options)

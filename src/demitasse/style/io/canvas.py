@@ -73,10 +73,7 @@ class Canvas:
         self.dpi = self._dpi(content)
         if options.colors != "style" and not self.photo:
             raise InputError(f"colors={options.colors!r} needs a photograph")
-        self.masks = [
-            masks.cover_of(self._fitting(source, "mask", max(self.size)).resize(self.size), options)
-            for source in options.mask
-        ]
+        self.masks = [self._mask(source) for source in options.mask]
         self.start_side = max(images.size_of(options.init, "start")) if options.has_start_picture else None
         self.start_picture = (
             self._fitting(options.init, "start", min(self.start_side, max(size))) if self.start_side else None
@@ -109,6 +106,10 @@ class Canvas:
                 f" but the picture is {width}×{height}"
             )
         return image
+
+    def _mask(self, source: Source) -> Image.Image:
+        image = self._fitting(source, "mask", max(self.size)).resize(self.size)
+        return masks.cover_of(image, max(self.size) / max(images.size_of(source, "mask")), self._options)
 
     def reduced(self, reduction: int) -> Size:
         return colours.reduced(self.size, reduction)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -57,12 +58,13 @@ def _paste(sheet: Image.Image, image: Image.Image, corner: tuple[int, int]) -> N
 def _drawn(cells: Sequence[Cell], columns: int, room: float) -> Image.Image:
     pictures = [images.open_picture(cell.picture, _SIDE, "painted", room) for cell in cells]
     swatches = {painting: _swatch(painting, room) for painting in {cell.painting for cell in cells}}
-    width, height = max(_SIDE * 2 // 3, *(p.width for p in pictures)), max(p.height for p in pictures)
-    across, down = width + _GAP, height + _CAPTION + _GAP
-    sheet = Image.new("RGB", (columns * across + _GAP, math.ceil(len(cells) / columns) * down + _GAP), _PAPER)
+    width = max(_SIDE * 2 // 3, *(picture.width for picture in pictures))
+    heights = [max(picture.height for picture in row) for row in itertools.batched(pictures, columns)]
+    ends = list(itertools.accumulate(_GAP + height + _CAPTION + _GAP for height in heights))  # Of the rows.
+    sheet = Image.new("RGB", (columns * (width + _GAP) + _GAP, ends[-1]), _PAPER)
     draw, fonts = ImageDraw.Draw(sheet), (_font(18), _font(14))
     for n, (cell, picture) in enumerate(zip(cells, pictures, strict=True)):
-        left, bottom = _GAP + n % columns * across, _GAP + n // columns * down + height
+        left, bottom = _GAP + n % columns * (width + _GAP), ends[n // columns] - _GAP - _CAPTION
         _paste(sheet, picture, (left, bottom - picture.height))
         if swatch := swatches[cell.painting]:
             _paste(sheet, swatch, (left, bottom + 8))
@@ -77,11 +79,10 @@ def write(cells: Sequence[Cell], wanted: Path, inputs: Collection[Path], room: f
     paintings = len({cell.painting for cell in cells})
     has_rows = len(cells) > paintings > 1 and paintings <= _MOST_COLUMNS
     columns = paintings if has_rows else min(math.ceil(math.sqrt(len(cells))), _MOST_COLUMNS)
-    pages = [cells[start : start + columns * _MOST_ROWS] for start in range(0, len(cells), columns * _MOST_ROWS)]
     shared = next(filter(None, (settings.read(cell.picture) for cell in cells)), None)
-    note = dataclasses.replace(shared, kind=settings.SHEET, inputs={}).text() if shared else None
+    note = dataclasses.replace(shared, kind=settings.SHEET, inputs={}, pixels=None).text() if shared else None
     paths = []
-    for number, page in enumerate(pages, 1):
+    for number, page in enumerate(itertools.batched(cells, columns * _MOST_ROWS), 1):
         name = wanted.with_stem(f"{wanted.stem}{number}") if number > 1 else wanted
         output = saving.Output(_drawn(page, columns, room), note)
         try:

@@ -1,17 +1,20 @@
 """The pictures of a folder, and the names of those that are painted from them."""
 
+import hashlib
+import os
 import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from demitasse._support import decoding, images, saving
 from demitasse._support.errors import MISTAKES, InputError
 from demitasse.options import File
 
+TEXTURE = "texture"  # In names, in the place of a photograph's.
 _MOST_NAMED = 20
-_LONGEST_LABEL = 40  # Two of them fit into a file's name.
-_SYSTEM_FILES = "thumbs.db", "desktop.ini"
+_LONGEST_STEM = 110  # In bytes. Two of them fit into a file's name.
+_SIDE_FILES = "thumbs.db", "desktop.ini", ".xmp", ".aae", ".pp3", ".dop"  # Those of systems, and of editors.
 
 
 def listed(paths: Sequence[Path]) -> str:
@@ -34,7 +37,7 @@ def pictures_in(folder: Path, output: Path, other_endings: Collection[str] = ())
         raise InputError(f"the output {str(output)!r} must be another folder than that of the pictures")
     endings, found, skipped = decoding.endings() | set(other_endings), [], []
     for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name.lower() in _SYSTEM_FILES:
+        if path.name.startswith(".") or path.name.lower().endswith(_SIDE_FILES):
             continue
         if path.suffix.lower() in endings and not path.is_dir() and not _is_animation(path):
             found.append(path)
@@ -72,18 +75,33 @@ def ending_of(format: str) -> str:
 
 
 def stems(paths: Sequence[Path]) -> dict[Path, str]:
-    """Files that differ only in their endings keep these."""
-    counts = Counter(path.stem.casefold() for path in paths) + Counter(path.name.casefold() for path in paths)
-    return {path: path.name if counts[path.stem.casefold()] > 1 else path.stem for path in paths}
+    """Files that differ only in their endings keep these, and those of one name get their folders'."""
+    names = Counter(path.name.casefold() for path in paths)
+    counts = Counter(path.stem.casefold() for path in paths) + names
+    folders = {path.parent for path in paths}
+
+    def stem(path: Path) -> str:
+        if names[path.name.casefold()] > 1 and len(folders) > 1:
+            return f"{path.resolve().parent.name}-{path.stem}"
+        return path.name if counts[path.stem.casefold()] > 1 else path.stem
+
+    return {path: stem(path) for path in paths}
 
 
-def joined(pairs: Sequence[tuple[str, str]]) -> list[str]:
-    """A name for each pair of stems. Those that would be alike, on a system that ignores case too, get numbers."""
-    names: dict[str, str] = {}
-    for first, second in pairs:
-        name = wanted = f"{first[:_LONGEST_LABEL]}_{second[:_LONGEST_LABEL]}"
-        number = 1
-        while name.casefold() in names:
-            name = f"{wanted}-{(number := number + 1)}"
-        names[name.casefold()] = name
-    return list(names.values())
+def _tag(*parts: str | Path) -> str:
+    return hashlib.sha256(b"/".join(map(os.fsencode, parts))).hexdigest()[:6]
+
+
+def shortened(stem: str) -> str:
+    """The end stays, which is often a number."""
+    return stem if len(os.fsencode(stem)) <= _LONGEST_STEM else f"{stem[:14]}-{_tag(stem)}-{stem[-11:]}"
+
+
+def joined(pairs: Sequence[tuple[Path | None, Path]], stem_of: Mapping[Path, str]) -> list[str]:
+    """PHOTOGRAPH_PAINTING. Those that would be alike get a tag of their files, which does not depend on the order."""
+    names = ["_".join(shortened(stem_of[path]) if path else TEXTURE for path in pair) for pair in pairs]
+    counts = Counter(map(str.casefold, names))
+    return [
+        name if counts[name.casefold()] == 1 else f"{name}-{_tag(photo or '', painting)}"
+        for name, (photo, painting) in zip(names, pairs, strict=True)
+    ]

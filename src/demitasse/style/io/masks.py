@@ -26,7 +26,10 @@ def _drawn(image: Image.Image) -> Image.Image:
     return alpha if _is_cut_out(brightness, alpha) or not shown.getbbox() else shown
 
 
-def cover_of(mask: Image.Image, options: StyleOptions) -> Image.Image:
-    """From RGB or RGBA at the picture's size, to grey."""
+def cover_of(mask: Image.Image, scale: float, options: StyleOptions) -> Image.Image:
+    """From RGB or RGBA, at `scale` times its own size, to grey.
+
+    Feathering goes by the mask's own pixels, so that a small trial looks like the print.
+    """
     cover = ImageChops.invert(_drawn(mask)) if options.invert_mask else _drawn(mask)
-    return cover.filter(ImageFilter.GaussianBlur(options.feather)) if options.feather else cover
+    return cover.filter(ImageFilter.GaussianBlur(options.feather * scale)) if options.feather else cover

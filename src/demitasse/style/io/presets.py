@@ -58,8 +58,8 @@ def _from_config(path: Path) -> dict[str, Any]:
         key = written.lower().lstrip("-").replace("-", "_")
         if key not in _NAMES:
             close = difflib.get_close_matches(key, _NAMES, 1)
-            hint = "options stand at the top, under no heading" if isinstance(value, dict) else "see --help"
-            hint = f"did you mean {close[0]}?" if close and not isinstance(value, dict) else hint
+            hint = f"did you mean {close[0]}?" if close else "files, formats and --each are given with the command"
+            hint = "options stand at the top, under no heading" if isinstance(value, dict) else hint
             raise InputError(f"{name} has {written!r}, which is no option for it: {hint}")
         if key in options:
             raise InputError(f"{name} has {key} twice")
@@ -76,6 +76,8 @@ def _from_picture(path: Path, given: Mapping[str, Any], styles: int) -> dict[str
     if any(key in options and options[key] not in words for key, words in _FILES.items()):
         raise InputError(f"{name} has settings that are damaged")
     _checked(options, name)
+    if given.get("size", options.get("size")) != options.get("size"):
+        options.pop("max_memory", None)  # It is there only as it can change the details.
     if "backbone" not in options and "backbone" not in given:
         raise InputError(f"{name} was painted with a backbone from a file: give that too, with --backbone")
     for role, what in ("mask", "a mask"), ("init", "a start picture"):

@@ -1,10 +1,11 @@
 """The files of a run: as it goes, a checkpoint, the best picture so far, and frames; and at its end, the picture."""
 
+import errno
+import glob
 import hashlib
 import json
 import logging
 import math
-import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -29,6 +30,11 @@ def prefix_of(output: Path) -> str:
     return f"{output.stem[:50]}.unfinished-"
 
 
+def _checkpoint_of(output: Path, run: Run) -> Path:
+    digest = hashlib.sha256(json.dumps([run, output.name], sort_keys=True).encode()).hexdigest()[:8]
+    return output.with_name(f"{prefix_of(output)}{digest}.checkpoint")
+
+
 class RunFiles:
     """Their names hold a digest of the run, so that one with other inputs or options leaves them alone.
 
@@ -36,15 +42,14 @@ class RunFiles:
     """
 
     def __init__(
-        self, output: Path, run: Run, options: StyleOptions, inputs: tuple[Path, ...], replaces: bool = True
+        self, output: Path, run: Run, implied: Run, options: StyleOptions, inputs: tuple[Path, ...], replaces: bool
     ) -> None:
+        """`implied` has values that mean the same as an option that `run` leaves out."""
         self._output, self._replaces = output, replaces
         self._frames = output if replaces else files.free_name(output)
-        self._run, self._options, self._inputs = run, options, inputs
-        name = (
-            prefix_of(output) + hashlib.sha256(json.dumps([run, output.name], sort_keys=True).encode()).hexdigest()[:8]
-        )
-        self.checkpoint, self.picture = (output.with_name(name + ending) for ending in (".checkpoint", output.suffix))
+        self._run, self._implied, self._options, self._inputs = run, implied, options, inputs
+        self.checkpoint = _checkpoint_of(output, run)
+        self.picture = self.checkpoint.with_suffix(output.suffix)
         self._due, self._written = monotonic() + options.checkpoint_every, -math.inf
         self._warned: set[str] = set()
 
@@ -58,28 +63,40 @@ class RunFiles:
                 self._warned.add(consequence)
                 warnings.warn(f"{error}; {consequence}", stacklevel=1)
 
-    def _take_over(self) -> None:
-        """The checkpoint of a run that differs only in its output's ending or its iterations."""
-        pattern = re.compile(re.escape(prefix_of(self._output)) + r"\w{8}\.checkpoint")
-        beside = [path for path in self._output.parent.iterdir() if pattern.fullmatch(path.name)]
-        refusal = None
+    def _others(self) -> Iterator[tuple[Path, Path, list[str]]]:
+        """Newest first, for this output under any ending: each checkpoint, its picture, and how its run differs."""
+        endings = {self._output.suffix, *saving.FORMATS, *map(str.upper, saving.FORMATS)}
+        beside = self._output.parent.glob(f"{glob.escape(prefix_of(self._output))}????????.checkpoint")
         for path in sorted(beside, key=lambda path: path.stat().st_mtime, reverse=True):
-            other = checkpoint.run_of(path)
-            differing = {key for key in other | self._run if other.get(key) != self._run.get(key)} - {"iterations"}
-            if not differing:
-                for ending in (*saving.FORMATS, *map(str.upper, saving.FORMATS)):
-                    self._delete(path.with_suffix(ending))
-                path.rename(self.checkpoint)
-                return
-            refusal = (
-                refusal or f"cannot resume from {str(path)!r}: that run had another {', '.join(sorted(differing))}"
-            )
-        if refusal:
-            raise InputError(refusal)
+            try:
+                other = checkpoint.run_of(path)
+            except InputError:
+                if self._options.resume:
+                    raise
+                continue
+            theirs, ours = self._implied | other, self._implied | self._run
+            differing = sorted(key for key in theirs | ours if theirs.get(key) != ours.get(key))
+            for ending in endings:  # Long names can share their prefix.
+                if _checkpoint_of(self._output.with_suffix(ending), other) == path:
+                    yield path, path.with_suffix(ending), differing
+
+    def _take_over(self) -> None:
+        """Another run's checkpoint that leads to the same picture; with `resume`, also one of other iterations."""
+        if not (others := sorted(self._others(), key=lambda other: (other[2] != [], other[2] != ["iterations"]))):
+            return
+        path, picture, differing = others[0]
+        if not differing or (differing == ["iterations"] and self._options.resume):
+            self._delete(picture)
+            path.rename(self.checkpoint)
+            self._due = 0  # It is to describe this run, as its name now does.
+        elif self._options.resume:
+            raise InputError(f"cannot resume from {str(path)!r}: that run had another {', '.join(differing)}")
+        elif differing == ["iterations"]:
+            _log.info(f"Starting afresh. To go on from {path.name!r}, which had other iterations, add --resume")
 
     def earlier(self) -> dict[str, Any] | None:
         """Where this same run stopped. It is taken even without `resume`: the picture comes out the same."""
-        if self._options.resume and not self.checkpoint.exists():
+        if not self.checkpoint.exists():
             self._take_over()
         if not self.checkpoint.exists():
             return None
@@ -117,7 +134,9 @@ class RunFiles:
                 path = result.save(self._output, replace=False)
                 warnings.warn(f"{error}; the picture is saved as {str(path)!r}", stacklevel=1)
                 return path
-        self.clear()  # On a full disk, the checkpoint may have the picture's room.
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+        self.clear()  # The checkpoint may have the picture's room. If that is too little, it is written again.
         return result.save(self._output, self._replaces)
 
     def finish(self, progress: Progress, last: Step) -> Path:

@@ -14,7 +14,7 @@ from typing import Any
 from demitasse._support import decoding, files, metadata
 from demitasse._support.errors import MISTAKES, InputError
 from demitasse._support.version import VERSION
-from demitasse.options import BACKBONES, StyleOptions
+from demitasse.options import BACKBONES, StyleOptions, as_list
 
 FINISHED, UNFINISHED, SHEET = "picture", "unfinished", "sheet"
 _FORMAT, _FORMAT_VERSION = "demitasse-settings", 1
@@ -33,22 +33,25 @@ class Settings:
     chosen: list[str]  # The options that were not at their defaults.
     inputs: dict[str, list[str]]  # Digests, for `content`, `style`, `mask`, `init` and `backbone`.
     device: str
+    pixels: str | None = None  # A digest of the photograph as it was painted, which outlives a change of its tags.
     kind: str = UNFINISHED
     demitasse: str = VERSION
 
     @classmethod
     def of(
-        cls, options: StyleOptions, resolved: dict[str, Any], inputs: dict[str, list[str]], device: str
+        cls, options: StyleOptions, implied: dict[str, Any], inputs: dict[str, list[str]], device: str
     ) -> "Settings":
-        """`resolved` has what the run made of options that leave the choice to it."""
+        """`implied` has what the defaults that leave the choice to the run come to."""
         values, usual = {name: getattr(options, name) for name in RECORDED}, StyleOptions()
+        values["blend"] = options.blend if len(set(as_list(options.blend))) > 1 else None
         values["max_memory"] = options.max_memory and str(options.max_memory)
         if options.has_start_picture:
             del values["init"]
         if options.backbone not in BACKBONES or options.backbone_weights:
             del values["backbone"]
-        chosen = [name for name, value in values.items() if value != getattr(usual, name)]
-        return cls(values | resolved, chosen, {role: own for role, own in inputs.items() if own}, device)
+        values |= {name: value for name, value in implied.items() if values[name] == getattr(usual, name)}
+        chosen = [name for name, value in values.items() if value != implied.get(name, getattr(usual, name))]
+        return cls(values, chosen, {role: own for role, own in inputs.items() if own}, device)
 
     def text(self) -> str:
         return json.dumps({"format": _FORMAT, "version": _FORMAT_VERSION} | vars(self), separators=(",", ":"))
@@ -79,10 +82,11 @@ def _parsed(text: str, name: str) -> Settings:
             "chosen": list(chosen),
             "inputs": dict(inputs),
             "device": str(device),
+            "pixels": str() | None as pixels,
             "kind": str(kind),
             "demitasse": str(release),
         }:
-            return Settings(options, list(map(str, chosen)), inputs, device, kind, release)
+            return Settings(options, list(map(str, chosen)), inputs, device, pixels, kind, release)
     raise InputError(f"{name} has settings that are damaged")
 
 
