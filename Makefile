@@ -38,15 +38,16 @@ test-latest:
 # Under Wine and qemu: see docs/platforms.md. ARGS takes the place of these tests.
 STYLIZE_TEST := tests/style/test_style.py::test_the_reference_formulas_paint_the_same_picture
 WINDOWS_TESTS := tests/cli tests/backends tests/ops/test_cases.py tests/ops/test_properties.py \
-	tests/net/test_recorded.py tests/net/test_files.py $(STYLIZE_TEST)
+	tests/net/test_recorded.py tests/net/test_files.py tests/support/test_files.py tests/support/test_images.py \
+	tests/style/test_batches.py tests/style/test_long_runs.py tests/style/test_settings.py $(STYLIZE_TEST)
 # Few, as qemu takes ten seconds or more to compile a kernel.
 ARM_TESTS := tests/ops/test_cases.py::test_matches_the_float64_reference \
 	tests/ops/test_accuracy.py::test_every_16_bit_value_is_read_and_rounded_as_pytorch_does \
 	"tests/net/test_recorded.py::test_a_module_agrees_with_caffe[net_residual]" \
 	"tests/net/test_recorded.py::test_a_trained_model_agrees_with_caffe[mtcnn_det1]" \
-	$(STYLIZE_TEST)
+	tests/support/test_images.py $(STYLIZE_TEST)
 on_port = PYTHON=$(PYTHON) $(subst $(BIN)/pytest,ports/$(1).sh -m pytest,$(PYTEST)) \
-	-m "not slow" -k "not triton and not opencl" $(or $(ARGS),$(2))
+	-m "not slow" -k "not triton and not opencl and not torchrun" $(or $(ARGS),$(2))
 
 test-windows:
 	$(call on_port,windows,$(WINDOWS_TESTS))

@@ -53,7 +53,7 @@ def test_without_an_output_nothing_is_replaced_and_the_picture_repeats(tmp_path)
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (("-o", "missing/out.png"), "'missing/out.png' is in a folder that does not exist"),
+        (("-o", "missing/out.png"), "out.png' is in a folder that does not exist"),
         (("-o", "out.xyz"), "'out.xyz' must end in one of .png"),
         (("-o", "./painting.png"), "'painting.png' is one of the inputs"),
         (("-o", "."), "'.' is a folder"),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -36,9 +37,9 @@ IDIOMS = re.findall(r"(?m)^\| `(.*)` \| `(dt\..*)` \|$", PAGES["layers.md"])
 
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_an_example_runs(code, tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    Path("photo.jpg").symlink_to(ROOT / "docs/images/demo.jpg")
+    shutil.copy(ROOT / "docs/images/demo.jpg", "photo.jpg")
     Path("deploy.prototxt").write_bytes(CLASSIFIER)
     dt.load(CLASSIFIER).save("weights.caffemodel")
     exec(code, {})

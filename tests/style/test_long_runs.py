@@ -22,6 +22,7 @@ from demitasse.style.io import settings
 from tests.pictures import LEFT, PAINTING, SHALLOW, STORED, example, make_folder, names_in, paint
 
 COMMAND = "-m", "demitasse", "stylize", "photo.png", "style.png", "--device", "cpu", "--size", "full"
+LOOPBACK = {"linux": {"GLOO_SOCKET_IFNAME": "lo"}, "darwin": {"GLOO_SOCKET_IFNAME": "lo0"}}.get(sys.platform, {})
 LAYERS = "--content-layers", "relu2_2", "--style-layers", "relu1_1,relu3_1"
 
 
@@ -225,9 +226,7 @@ def start_ranks(*arguments):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1]), "WORLD_SIZE": "2"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    environments = [
-        environ | group | {"RANK": rank, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"} for rank in "01"
-    ]
+    environments = [environ | group | LOOPBACK | {"RANK": rank, "OMP_NUM_THREADS": "1"} for rank in "01"]
     return [subprocess.Popen([sys.executable, *arguments], env=environment, **pipes) for environment in environments]
 
 
@@ -245,9 +244,7 @@ def test_two_ranks_under_torchrun_give_the_loss_of_one():
         "-o",
         "out.png",
     )
-    done = subprocess.run(
-        [sys.executable, *arguments], capture_output=True, text=True, env=environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    )
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environ | LOOPBACK)
     (loss,) = re.findall(r"Saved out.png .*loss (.*)\)", done.stdout)
     alone = paint("photo.png", size="full", content_layers=LAYERS[1], style_layers=LAYERS[3])
     assert done.returncode == 0 and float(loss) == pytest.approx(alone.loss, rel=1e-3)

@@ -9,6 +9,7 @@ from pathlib import Path
 from PIL import Image, UnidentifiedImageError
 
 from demitasse._support.errors import InputError
+from demitasse._support.files import unreadable
 
 MOST_PIXELS = 1_000_000_000
 MOST_DECODED_PIXELS = 400_000_000  # Only JPEG can be decoded reduced.
@@ -24,8 +25,8 @@ _limit_lock = threading.RLock()
 def endings() -> set[str]:
     """Those of the files that open as pictures."""
     kinds = Image.registered_extensions()
-    unreadable = "BUFR", "GRIB", "HDF5", "MPEG"  # Pillow only recognises them.
-    return {e for e, kind in kinds.items() if kind in Image.OPEN and kind not in unreadable} | {
+    stubs = "BUFR", "GRIB", "HDF5", "MPEG"  # Pillow only recognises them.
+    return {e for e, kind in kinds.items() if kind in Image.OPEN and kind not in stubs} | {
         ".heic",
         ".heif",
         ".hif",
@@ -73,8 +74,7 @@ def opened(path: Path, name: str) -> Iterator[Image.Image]:
         ) from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         if isinstance(error, OSError) and error.strerror:
-            reason = "is a directory" if path.is_dir() else error.strerror.lower()  # Windows says "permission denied".
-            raise type(error)(f"{name} cannot be opened: {reason}") from None
+            raise unreadable(path, name, error) from None
         raise InputError(f"{name} is damaged or cut short: {error}") from None
 
 

@@ -33,6 +33,12 @@ def check_output(path: Path, endings: Collection[str], inputs: Iterable[Path]) -
         raise InputError(f"{name} is one of the inputs: choose another name")
 
 
+def unreadable(path: Path, name: str, error: OSError) -> OSError:
+    """The system's error in our words. For a folder, Windows says "permission denied"."""
+    reason = "is a directory" if path.is_dir() else str(error.strerror).lower()
+    return type(error)(f"{name} cannot be opened: {reason}")
+
+
 def make_folder(path: Path) -> None:
     with _naming(path):
         path.mkdir(parents=True, exist_ok=True)

@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import BinaryIO
 
+from demitasse._support.files import unreadable
+
 Source = str | os.PathLike[str] | bytes
 
 _KINDS = {
@@ -30,9 +32,7 @@ def opened(source: Source, role: str) -> BinaryIO:
     try:
         return Path(source).open("rb")
     except OSError as error:
-        # For a folder, Windows says "permission denied".
-        reason = "is a directory" if Path(source).is_dir() else str(error.strerror).lower()
-        raise type(error)(f"{describe(source, role)} cannot be opened: {reason}") from None
+        raise unreadable(Path(source), describe(source, role), error) from None
 
 
 def other_kind(head: bytes) -> str | None:

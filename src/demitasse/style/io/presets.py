@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from demitasse._support.errors import InputError
+from demitasse._support.files import unreadable
 from demitasse.options import BACKBONES, STARTS, StyleOptions, as_list
 from demitasse.style.io import settings
 from demitasse.style.io.settings import Settings
@@ -35,7 +36,7 @@ def _read_toml(path: Path, name: str) -> dict[str, Any]:
             raise InputError(f"{name} is past the limit of 1 MB")
         return tomllib.loads(path.read_text("utf-8-sig"))
     except OSError as error:
-        raise type(error)(f"{name} cannot be opened: {str(error.strerror).lower()}") from None
+        raise unreadable(path, name, error) from None
     except UnicodeDecodeError:
         raise InputError(f"{name} is not UTF-8 text: save it as UTF-8") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
