@@ -3,11 +3,13 @@
 import os
 import random
 import re
+import secrets
 import signal
 import subprocess
 import sys
 import time
 import tomllib
+from pathlib import Path
 
 import pytest
 import torch
@@ -18,7 +20,18 @@ from demitasse.cli import app
 from tests.pictures import PAINTING, PHOTO, names_in, paint
 
 COMMAND = [sys.executable, "-m", "demitasse"]
-STOPS = [signal.CTRL_BREAK_EVENT] if sys.platform == "win32" else [signal.SIGINT, signal.SIGTERM]
+ON_WINDOWS = sys.platform == "win32"
+STOPS = [signal.SIGINT, signal.SIGBREAK if ON_WINDOWS else signal.SIGTERM]
+# Windows sends Ctrl-C only through a console, which starts a thread in the process to raise the signal. So does this.
+WITH_CONSOLE = """
+import os, signal, threading, time
+def console():
+    while not (asked := [name for name in os.listdir("..") if name.startswith(f"signal-{os.environ['CONSOLE']}-")]):
+        time.sleep(0.01)
+    signal.raise_signal(int(asked[0].split("-")[-1]))
+threading.Thread(target=console, daemon=True).start()
+import demitasse.__main__
+"""
 QUICK = "stylize", "my [photo].jpg", "painting.png", "--size", "48", "--iterations", "2"
 
 
@@ -74,18 +87,26 @@ def test_a_mistake_is_one_line_before_any_work(arguments, words):
     assert done.stderr.count("\n") == 1 and words in done.stderr
 
 
-def start(*arguments):
-    group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP} if sys.platform == "win32" else {}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "replace"}
-    return subprocess.Popen([*COMMAND, *arguments], **pipes, **group)
+class Started(subprocess.Popen):
+    def __init__(self, *arguments):
+        self.console, command = secrets.token_hex(8), [sys.executable, "-c", WITH_CONSOLE] if ON_WINDOWS else COMMAND
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "replace"}
+        super().__init__([*command, *arguments], **pipes, env=os.environ | {"CONSOLE": self.console})
+
+    def stop(self, number):
+        Path(f"../signal-{self.console}-{number:d}").touch() if ON_WINDOWS else self.send_signal(number)
+
+    def __exit__(self, *error):
+        self.kill()  # After a failure it may still run.
+        super().__exit__(*error)
 
 
 @pytest.mark.parametrize("number", STOPS)
 def test_an_interrupted_run_saves_the_best_picture_beside_the_output(number, tmp_path):
     (tmp_path / "out.png").write_text("finished")
-    with start(*QUICK, "--iterations", "1000000", "-o", "out.png") as process:
+    with Started(*QUICK, "--iterations", "1000000", "-o", "out.png") as process:
         assert any("step 1" in line for line in process.stderr)
-        process.send_signal(number)
+        process.stop(number)
         output, errors = process.communicate(timeout=60)
     (so_far,) = tmp_path.glob("out.unfinished-*.png")
     assert process.returncode == 130 and f"picture so far is '{so_far.name}'" in output and "Traceback" not in errors
@@ -100,20 +121,21 @@ def test_kills_and_interrupts_at_random_moments_lose_nothing(count, tmp_path):
     command = *QUICK, "--iterations", "15", "--scales", "2", "--checkpoint-every", "0", "-o", "out.png"
     assert run(*command, "--seed", "1").returncode == 0
     earlier, chance, output = (tmp_path / "out.png").read_bytes(), random.Random(0), tmp_path / "out.png"
-    with start(*command) as process:
+    with Started(*command) as process:
         moments = [time.monotonic()]
         for pipe, words in (process.stderr, "step 1"), (process.stdout, "Saved"):
             assert any(words in line for line in pipe)
             moments.append(time.monotonic())
+        assert process.wait(60) == 0
     expected, names, interrupted = output.read_bytes(), names_in(), 0
     for n in range(count):
         output.write_bytes(earlier)
-        with start(*command) as process:
+        with Started(*command) as process:
             is_early = n % 5 == 4
             assert is_early or any("step 1" in line for line in process.stderr)
             share = chance.random() if n else 0  # One is sure to be in time, however the machine's load changes.
             time.sleep(share * (moments[1] - moments[0] if is_early else moments[2] - moments[1]))
-            process.send_signal(chance.choice(STOPS)) if n % 2 else process.kill()
+            process.stop(chance.choice(STOPS)) if n % 2 else process.kill()
             errors = process.communicate(timeout=60)[1]
         assert output.read_bytes() in (earlier, expected) and (is_early or "Traceback" not in errors)
         interrupted += output.read_bytes() == earlier
