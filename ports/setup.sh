@@ -3,6 +3,7 @@
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 VERSION=$(cat "$ROOT/.python-version")
+unset PYTHONDONTWRITEBYTECODE # The packages come without bytecode, which is slow to make again in each process.
 
 # Usage: need_debian PACKAGE...
 need_debian() {
