@@ -132,6 +132,13 @@ def test_a_saved_style_is_not_encoded_again_at_its_own_size(tmp_path):
         assert np.isfinite(paint(style=path, iterations=1).loss)
 
 
+def test_a_saved_style_holds_nothing_that_was_erased(tmp_path):
+    erased = np.dstack([PHOTO, np.uint8(255) * LEFT])
+    dt.save_style(erased, path := tmp_path / "style.safetensors", size=32, style_layers="relu1_1", device="cpu")
+    held = imagecodecs.png_decode(safetensors.torch.load_file(path)["painting"].numpy())
+    assert np.array_equal(held, erased * LEFT[..., None])
+
+
 def test_damage_in_a_saved_style_is_found(tmp_path):
     data = bytearray((STORED / "style-2.safetensors").read_bytes())
     data[len(data) // 2] ^= 1

@@ -19,4 +19,4 @@ def save_style(
 ) -> None:
     """Save a painting and its statistics in one file, which stands in for it in stylize at any size."""
     demitasse.save_style(style, output, **options)
-    print(f"Saved {typer.format_filename(output)}")
+    print(f"Saved {typer.format_filename(output)}, which holds the painting and its statistics")

@@ -57,6 +57,8 @@ class Painting:
         }
         side = min(max(images.size_of(self._source, "style")), saved_style.LARGEST_PAINTING)
         whole = images.open_picture(self._source, side, "style", self._room)
+        if whole.mode == "RGBA":  # What was erased from the painting is not to be in the file.
+            whole.paste(0, mask=whole.getchannel("A").point(lambda alpha: 255 * (alpha == 0)))
         SavedStyle(grams, tiled.encoder.backbone.fingerprint(), options.pooling, whole.size, whole).write(path)
 
 
