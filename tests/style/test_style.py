@@ -224,6 +224,14 @@ def test_a_strip_is_told_a_size_that_works(photo, painting):
     assert min(paint(*pictures, size=int(str(error.value).split()[-3]), **options).image.size) >= 2
 
 
+def test_the_default_layers_need_16_px():
+    strip = PHOTO.resize((2000, 40))
+    with pytest.raises(ValueError, match=r"512×10 .* smallest side is 16 px: use a size of (\d+)") as error:
+        paint(strip, size=512)
+    size = int(str(error.value).split()[-3])
+    assert min(paint(strip, size=size, style_scale=0.1, iterations=2).image.size) >= 16
+
+
 def test_a_strip_that_no_size_suits_is_told_so():
     with pytest.raises(ValueError, match="crop it"):
         paint(PHOTO.resize((4000, 2)))

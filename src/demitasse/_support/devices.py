@@ -6,13 +6,9 @@ import warnings
 
 import torch
 
-from demitasse._support.errors import InputError
+from demitasse._support.errors import InputError, reason
 
 _CPU = torch.device("cpu")
-
-
-def reason(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def _fault(name: str | torch.device) -> str | None:

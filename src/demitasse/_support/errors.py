@@ -6,3 +6,8 @@ class InputError(ValueError):
 
 
 MISTAKES = InputError, OSError
+
+
+def reason(error: Exception) -> str:
+    """A library's error, for within a line of ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,6 +1,7 @@
 """What a picture's file says beside its pixels: its resolution, its colour space, and a note of ours in XMP."""
 
 import functools
+import html
 import math
 from typing import Any
 from xml.etree import ElementTree
@@ -30,7 +31,7 @@ def srgb_profile() -> bytes:
 
 
 def xmp_with(note: str) -> bytes:
-    return _PACKET.format(note.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")).encode()
+    return _PACKET.format(html.escape(note, quote=False)).encode()
 
 
 def note_in(image: Image.Image) -> str | None:

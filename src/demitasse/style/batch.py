@@ -34,9 +34,9 @@ def _has_same_pixels(photo: Path | None, found: Settings, size: tuple[int, int],
     return photo is not None and images.digest(images.open_picture(photo, max(size), "content", room)) == found.pixels
 
 
-def _is_done(job: Job, wanted: Settings, overwrite: bool, room: float) -> bool:
+def _is_done(stylizer: Stylizer, job: Job) -> bool:
     """Raises for a picture that is stale, unless it is to be overwritten."""
-    path = job.output
+    path, overwrite = job.output, stylizer.options.overwrite
     if not path.exists() or not path.stat().st_size:
         return False
     try:
@@ -54,6 +54,7 @@ def _is_done(job: Job, wanted: Settings, overwrite: bool, room: float) -> bool:
         if not overwrite:
             _log.info(f"{str(path)!r} has no settings that can be read, and counts as done; --overwrite replaces it")
         return not overwrite
+    wanted, room = settings_of(stylizer, job.style_set(), job.photo), decoding_room(stylizer.options, stylizer.device)
     differing = [_IN_WORDS.get(name, name) for name in found.differences(wanted)]
     if differing == ["photograph"] and _has_same_pixels(job.photo, found, size, room):
         differing = []
@@ -68,9 +69,8 @@ def _is_done(job: Job, wanted: Settings, overwrite: bool, room: float) -> bool:
 def _paint(
     stylizer: Stylizer, job: Job, place: str, has_run_files: bool, inputs: Sequence[Path], on_step: run.OnStep
 ) -> Outcome:
-    style_set, options = job.style_set(), stylizer.options
-    wanted = settings_of(stylizer, style_set, job.photo)
-    if _is_done(job, wanted, options.overwrite, decoding_room(options, stylizer.device)):
+    style_set = job.style_set()
+    if _is_done(stylizer, job):
         if has_run_files:  # A kill may have come between saving the picture and deleting these.
             run.files_of(Pyramid(stylizer, style_set, job.photo, Ranks()), job.output).clear()
         return None

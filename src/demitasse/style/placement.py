@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from demitasse._support import devices
+from demitasse._support.errors import reason
 from demitasse.backends import use_backend
 from demitasse.backends.pool import CPU
 from demitasse.options import StyleOptions
@@ -58,7 +59,7 @@ def _on_accelerator(on_cpu: Encoder, device: torch.device, options: StyleOptions
             other, dtype = on_cpu.copy_to(device), choose_type(options, device)
             return _fault(on_cpu.copy_to(CPU), other, dtype) or Stylizer(other, options, dtype)
     except Exception as error:  # Each kind of device fails in its own way.
-        return devices.reason(error)
+        return reason(error)
 
 
 def load_stylizer(options: StyleOptions, ranks: Ranks) -> Stylizer:

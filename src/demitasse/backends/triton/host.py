@@ -3,6 +3,7 @@
 import torch
 import triton
 
+from demitasse._support.errors import reason
 from demitasse.backends.spec import has_gpu_bfloat16
 
 
@@ -17,7 +18,7 @@ def fault(device: torch.device) -> str | None:
         with torch.cuda.device(device):
             _nothing[(1,)](0, enable_fp_fusion=True)  # Triton 3.9 warns if that is left to its default.
     except Exception as error:  # From the C compiler, from Triton's own or from the driver.
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        cause = reason(error)
         return f"Triton cannot build kernels, for which it needs a C compiler and Python.h: {cause}"
     return None
 

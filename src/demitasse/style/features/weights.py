@@ -14,7 +14,7 @@ import torch
 from huggingface_hub import constants, utils
 from torch import Tensor
 
-from demitasse._support.errors import InputError
+from demitasse._support.errors import InputError, reason
 from demitasse._support.files import replacing
 from demitasse.options import BACKBONES
 
@@ -39,9 +39,8 @@ def _is_whole(data: bytearray) -> bool:
 
 
 def _unavailable(repository: str, cause: Exception) -> OSError:
-    reason = str(cause).strip().partition("\n")[0] or type(cause).__name__
     return OSError(
-        f"could not download the weights of {repository} ({reason}); to use a local copy of its {_FILE},"
+        f"could not download the weights of {repository} ({reason(cause)}); to use a local copy of its {_FILE},"
         " pass it as the backbone, with torchvision as preprocess: --backbone FILE --preprocess torchvision"
     )
 

@@ -74,8 +74,7 @@ def neighbours() -> int:
 
 def sharing(device: torch.device) -> int:
     """How many of torchrun's processes may be on a CUDA device: all, if it was named by its number."""
-    is_own = device.index is None and torch.cuda.device_count() > 1
-    return math.ceil(neighbours() / torch.cuda.device_count()) if is_own else neighbours()
+    return math.ceil(neighbours() / torch.cuda.device_count()) if device.index is None else neighbours()
 
 
 @contextmanager
