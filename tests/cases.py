@@ -171,7 +171,7 @@ PRIVATE = [
     case("outliers", 3, 5, values=(1e4,)),
     case("moments", 3, 37, 17, 19),
     case("moments", 1, 3, 131, 141),
-    case("squared_distance", 1, 19, 23, 29),
+    case("squared_distance", 2, 19, 23, 29),
     case("squared_distance", 1, 3, 3),
     case("boxes", 1, 5, 9, 11, edges=((1, 8, 0, 7),)),
     case("boxes", 1, 19, 9, 11, edges=((0, 9, 2, 11), (3, 5, 0, 4), (4, 4, 1, 3))),

@@ -14,6 +14,7 @@ from benchmarks.report import BYTES, OURS, PASSES, about
 from benchmarks.style import baseline
 from benchmarks.timing import agrees, copies, forward_and_backward
 from demitasse.options import StyleOptions
+from demitasse.style.checkpoint import FIRST_OBJECTIVE
 from demitasse.style.features import vgg
 from demitasse.style.features.backbone import Backbone
 from demitasse.style.features.encoder import Encoder
@@ -108,10 +109,11 @@ def time_style(device):
 
         return min(timeit.repeat(run, number=1, repeat=3 if steps > 1 else 1)) / steps
 
+    options = StyleOptions(**FIRST_OBJECTIVE)  # The baseline's.
     with dt.use_backend("triton"), torch.no_grad():
-        encoder = Encoder.of(Backbone(vgg.source(tensors, None), torch.device(device), dtype), StyleOptions())
+        encoder = Encoder.of(Backbone(vgg.source(tensors, None), torch.device(device), dtype), options)
         regions = [Region(style_grams(TiledEncoder(encoder), style, None))]
-        loss = Objective.of(TiledEncoder(encoder), Targets(*shape[2:], content, regions), StyleOptions())
+        loss = Objective.of(TiledEncoder(encoder), Targets(*shape[2:], content, regions), options)
         ours = seconds(lbfgs.minimise(loss.with_gradient, lbfgs.State.at(content)).__next__)
     plain = baseline.objective(tensors, content, style, dtype)
     return {

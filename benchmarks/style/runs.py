@@ -1,7 +1,8 @@
 """One run of style transfer, in a process of its own: `python -m benchmarks.style.runs WHO SIZE STEPS`.
 
 Prints `Iteration` after each evaluation at the final size, and at the end the losses as JSON, by evaluation.
-STEPS of 0 is a default run. Ours also takes another photograph, and a cap on memory.
+With STEPS of 0 ours stops by itself. It has the peers' objective; given another photograph, and perhaps a cap on
+memory, it has the default one.
 """
 
 import json
@@ -14,6 +15,7 @@ PICTURES = EXAMPLES / "coffee.png", EXAMPLES / "starry_night.jpg"
 
 def _ours(size, steps, photograph=PICTURES[0], cap=None):
     import demitasse as dt
+    from demitasse.style.checkpoint import FIRST_OBJECTIVE
 
     losses = {}
 
@@ -22,7 +24,8 @@ def _ours(size, steps, photograph=PICTURES[0], cap=None):
             print("Iteration", flush=True)
             losses[step.iteration] = step.loss
 
-    result = dt.stylize(photograph, PICTURES[1], size, steps or None, device="cpu", max_memory=cap, on_step=on_step)
+    options = {"device": "cpu", "max_memory": cap} | (FIRST_OBJECTIVE if photograph == PICTURES[0] else {})
+    result = dt.stylize(photograph, PICTURES[1], size, steps or None, on_step=on_step, **options)
     return losses | {len(losses): result.loss}
 
 

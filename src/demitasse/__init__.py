@@ -12,6 +12,8 @@ __version__ = VERSION
 
 _HOMES = {
     "Layer": "net.layers.base",
+    "StyleLoss": "style.nn.loss",
+    "VGGFeatures": "style.nn.features",
     "accelerate": "nn",
     "data_normalize": "ops.layers.data_normalize",
     "empty_cache": "backends.pool",
@@ -30,6 +32,8 @@ _HOMES = {
 }
 __all__ = [
     "Layer",
+    "StyleLoss",
+    "VGGFeatures",
     "accelerate",
     "caffe",
     "data_normalize",
@@ -64,6 +68,8 @@ if TYPE_CHECKING:
     from demitasse.ops.layers.mvn import mvn
     from demitasse.ops.layers.tv_loss import tv_loss
     from demitasse.style.api import save_style, stylize, stylize_each, stylize_folder
+    from demitasse.style.nn.features import VGGFeatures
+    from demitasse.style.nn.loss import StyleLoss
 else:
 
     def __getattr__(name: str) -> object:

@@ -23,6 +23,8 @@ Precision = Literal["auto", "float32", "bfloat16"]
 Preprocess = Literal["torchvision", "caffe"]
 Colors = Literal["style", "keep", "match"]
 Pooling = Literal["max", "average"]
+Method = Literal["wasserstein", "neighbors", "gram"]
+Padding = Literal["reflect", "zero"]
 
 
 GROUPS = PICTURE, LOOK, MASKS, REUSE, LONG_RUNS, NETWORK, MACHINE = (
@@ -47,7 +49,8 @@ def _parsed(name: str, value: Any, special: str, number: type) -> Any:
     try:
         return word if (word := value.strip().lower()) == special else number(word)
     except ValueError:
-        kind = "number of pixels" if name == "size" else "whole number" if number is int else "number"
+        kind = "whole number" if number is int else "number"
+        kind = "number of pixels, a width and height such as 640x480" if name == "size" else kind
         raise InputError(f"{name} must be a {kind}, or {special!r}; got {value!r}") from None
 
 
@@ -65,6 +68,13 @@ def _number(name: str, value: Any, least: float = 0, most: float = _LARGEST_WEIG
     if not least <= float(value) <= most:
         raise InputError(f"{name} must be from {least:g} to {most:g}, got {value}")
     return float(value)
+
+
+def _size(value: Any) -> int | str:
+    if isinstance(value, str) and (sides := re.fullmatch(r"\s*(\d{1,9})\s*[xX×]\s*(\d{1,9})\s*", value)):
+        return "x".join(str(_integer("each side of size", int(side), 1, LARGEST_SIZE)) for side in sides.groups())
+    size = _parsed("size", value, "full", int)
+    return size if size == "full" else _integer("size", size, 1, LARGEST_SIZE)
 
 
 def _items(value: Any) -> list[Any]:
@@ -101,8 +111,12 @@ def layer_shares(name: str, layers: Layers) -> dict[str, float]:
 class StyleOptions:
     """New options go at the end, as these can be given by position."""
 
-    size: int | Literal["full"] = _option(
-        512, PICTURE, str, "PIXELS", "The long side of the picture, in pixels; or full, for the photograph's own."
+    size: int | str = _option(
+        512,
+        PICTURE,
+        str,
+        "PIXELS",
+        "The long side of the picture, in pixels; full, for the photograph's own; or such as 640x480, to crop it.",
     )
     iterations: int | None = _option(
         None, LOOK, str, "N", "Steps at the final size. By default, or with auto, until it stops improving."
@@ -175,7 +189,7 @@ class StyleOptions:
         None, LONG_RUNS, int, "N", "Write a numbered frame beside the output after every so many steps."
     )
     invert_mask: bool = _option(False, MASKS, bool, "", "Paint what the mask leaves out, and keep what it covers.")
-    feather: float = _option(0.0, MASKS, float, "PIXELS", "Soften the mask's edge by so many of its own pixels.")
+    feather: float = _option(0.0, MASKS, float, "PIXELS", "Soften each mask's edge by so many of its own pixels.")
     dpi: float | None = _option(
         None,
         PICTURE,
@@ -196,6 +210,21 @@ class StyleOptions:
         "FILE",
         "Take settings from a TOML file, with lines such as size = 800. Those that you give win.",
     )
+    method: Method = _choice(
+        "wasserstein",
+        LOOK,
+        Method,
+        "The painting's texture all over (wasserstein), strokes along the forms (neighbors), or the classic (gram).",
+    )
+    detail_weight: float = _option(1.0, LOOK, float, "WEIGHT", "How sharply to keep the photograph's edges.")
+    palette_weight: float = _option(100.0, LOOK, float, "WEIGHT", "How strictly to keep to the painting's colours.")
+    padding: Padding = _choice(
+        "reflect", NETWORK, Padding, "What the network sees past the picture's edges. Zeros leave a dull frame."
+    )
+    protect: Any = _option(
+        None, MASKS, str, "PICTURE", "A mask of where to keep the photograph's shapes and colours, as for a face."
+    )
+    seamless: bool = _option(False, LOOK, bool, "", "Make opposite edges join, so that the picture can be tiled.")
 
     def __post_init__(self) -> None:
         for name, value in self._normalised().items():
@@ -211,26 +240,36 @@ class StyleOptions:
                 raise TypeError(f"{option.name} must be a path, got {value!r}")
         if not isinstance(self.backbone, str | os.PathLike):
             raise TypeError(f"backbone must be a name or a path, got {self.backbone!r}")
-        if isinstance(self.size, int):
-            self.style_size(self.size)
+        if self.long_side:
+            self.style_size(self.long_side)
         _ = self.max_bytes
 
     def _normalised(self) -> dict[str, Any]:
-        size, dpi = _parsed("size", self.size, "full", int), _parsed("dpi", self.dpi, "auto", float)
+        dpi = _parsed("dpi", self.dpi, "auto", float)
         found: dict[str, Any] = {"seed": _integer("seed", self.seed, 0, 2**63 - 1)}
-        found["size"] = size if size == "full" else _integer("size", size, 1, LARGEST_SIZE)
+        found["size"] = _size(self.size)
         found["dpi"] = None if dpi in (None, "auto") else _number("dpi", dpi, 1, 65535)
-        found["feather"] = _number("feather", self.feather, 0, LARGEST_SIZE)
         for name, most in (("iterations", 10**9), ("scales", 10), ("save_every", 10**9)):
             count = _parsed(name, getattr(self, name), "auto", int)
             found[name] = None if count in (None, "auto") else _integer(name, count, 1, most)
-        for name in ("content_weight", "style_weight", "tv_weight", "style_scale", "checkpoint_every"):
-            found[name] = _number(name, getattr(self, name))
+        for name in (option.name for option in fields(self) if option.metadata["kind"] is float):
+            found[name] = _number(name, getattr(self, name), 0, LARGEST_SIZE if name == "feather" else _LARGEST_WEIGHT)
         for name in ("content_layers", "style_layers"):
             if getattr(self, name) is not None:
                 found[name] = layer_shares(name, getattr(self, name))
         found["blend"] = None if self.blend is None else _shares("blend", _items(self.blend))
         return found | {"mask": as_list(self.mask)}
+
+    @property
+    def exact_size(self) -> tuple[int, int] | None:
+        """The width and height, if `size` gives both."""
+        width, _, height = str(self.size).partition("x")
+        return (int(width), int(height)) if height else None
+
+    @property
+    def long_side(self) -> int | None:
+        """None for the photograph's own."""
+        return None if self.size == "full" else max(self.exact_size or [int(self.size)])
 
     def style_size(self, size: int) -> int:
         """The painting's long side, for a picture's."""
@@ -239,6 +278,11 @@ class StyleOptions:
                 f"style_scale times size must be from 1 to {LARGEST_SIZE}, got {self.style_scale} × {size}"
             )
         return round(size * self.style_scale)
+
+    @property
+    def strength(self) -> float:
+        """`style_weight` over its default. All that pulls towards the painting grows with it."""
+        return self.style_weight / StyleOptions.style_weight
 
     @property
     def has_start_picture(self) -> bool:
@@ -259,7 +303,7 @@ class StyleOptions:
 class StyleKeywords(TypedDict, total=False):
     """`StyleOptions` for type checkers, which cannot take `**options` from a dataclass. A test keeps the two alike."""
 
-    size: int | Literal["full"]
+    size: int | str
     iterations: int | None
     scales: int | None
     content_weight: float
@@ -289,6 +333,12 @@ class StyleKeywords(TypedDict, total=False):
     overwrite: bool
     like: File | None
     config: File | None
+    method: Method
+    detail_weight: float
+    palette_weight: float
+    padding: Padding
+    protect: Any
+    seamless: bool
 
 
 def as_list(given: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The examples of the layers. Those of Caffe's interfaces run in the tests of these."""
+"""The examples of the layers and of the style loss. Those of Caffe's interfaces run in the tests of these."""
 
 import re
 
@@ -11,6 +11,13 @@ from tests.processes import python
 def test_accelerate_times_both_models():
     printed = python("-W", "error::UserWarning", "examples/accelerate.py", "32")
     assert re.fullmatch(r"torch.nn: +[\d.]+ s a step\ndemitasse: [\d.]+ s a step", printed)
+
+
+@pytest.mark.slow
+def test_a_style_net_learns_and_paints(tmp_path):
+    arguments = "examples", "examples/starry_night.jpg", "--steps", "30", "--side", "32", "-o", tmp_path / "out.png"
+    first, last = map(float, re.findall("loss (.*)", python("examples/train_style_net.py", *map(str, arguments))))
+    assert last < first / 2 and sorted(path.name for path in tmp_path.iterdir()) == ["out.png", "out.pt"]
 
 
 def test_the_forecast_comes_near_the_noise_in_the_datas_own_units():

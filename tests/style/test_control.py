@@ -58,10 +58,9 @@ def test_a_cut_out_counts_by_its_opacity_and_a_drawing_by_its_white():
 
 def test_a_mask_is_inverted_and_feathered():
     assert paint(mask=~LEFT, invert_mask=True).image == paint(mask=LEFT).image
-    noise = pixels(paint(mask=LEFT | True, init="noise", iterations=1))
-    feathered = pixels(
-        paint(Image.new("RGB", PHOTO.size), mask=LEFT.repeat(2, 0).repeat(2, 1), feather=8, init="noise", iterations=1)
-    )
+    start = {"init": "noise", "iterations": 1, "palette_weight": 0}
+    noise = pixels(paint(mask=LEFT | True, **start))
+    feathered = pixels(paint(Image.new("RGB", PHOTO.size), mask=LEFT.repeat(2, 0).repeat(2, 1), feather=8, **start))
     edge = [(1 + math.erf((31.5 - x) / (4 * math.sqrt(2)))) / 2 for x in range(64)]  # A Gaussian's, of deviation 4.
     np.testing.assert_allclose(feathered.sum((0, 2)) / noise.sum((0, 2)), edge, atol=0.02)
 
@@ -88,7 +87,7 @@ def test_matched_colours_stay_near_the_photographs(style):
 
 def test_the_start_is_the_picture_given_and_the_sizes_go_on_from_its():
     assert paint(init=PHOTO.rotate(180), iterations=1).image == PHOTO.rotate(180)
-    assert abs(pixels(paint(init="noise", iterations=1)).mean() - 127.5) < 1
+    assert abs(pixels(paint(init="noise", iterations=1, palette_weight=0)).mean() - 127.5) < 1
     sizes = []
     paint(size=880, init=PHOTO.resize((440, 296)), iterations=1, on_step=lambda s: sizes.append(s.size[0]), **SHALLOW)
     assert sizes == [440, 880]
@@ -147,11 +146,29 @@ def test_damage_in_a_saved_style_is_found(tmp_path):
         paint(style=tmp_path / "style.safetensors")
 
 
-@pytest.mark.parametrize(("version", "size"), [(1, 64), (2, 64), (2, 80)])
+@pytest.mark.parametrize("options", [{"padding": "zero"}, {"method": "neighbors"}])
+def test_a_saved_style_gives_what_its_matrices_lack_from_its_painting(options, tmp_path):
+    dt.save_style(PAINTING, path := tmp_path / "style.safetensors", size=64, device="cpu")
+    assert paint(style=path, **options).image == paint(**options).image
+
+
+@pytest.mark.parametrize(("version", "size"), [(2, 64), (2, 80), (3, 64), (3, 80)])
 def test_each_version_of_a_saved_style_opens(version, size):
     options = {"style_layers": "relu1_1", "content_layers": "relu1_1", "iterations": 1, "size": size}
     stored = paint(style=STORED / f"style-{version}.safetensors", **options)
     assert stored.loss == pytest.approx(paint(**options).loss, rel=1e-4)
+
+
+@pytest.mark.parametrize("method", ["wasserstein", "neighbors"])
+def test_version_1_of_a_saved_style_paints_without_what_it_lacks(method, caplog):
+    options = {"style_layers": "relu1_1", "content_layers": "relu1_1", "iterations": 1, "padding": "zero"}
+    with caplog.at_level("INFO", "demitasse"):
+        stored = paint(style=STORED / "style-1.safetensors", method=method, **options)
+    assert stored.loss == pytest.approx(paint(palette_weight=0, **options).loss, rel=1e-4)
+    assert "no palette" in caplog.text
+    steps, blend = [], [STORED / "style-1.safetensors", RED]
+    paint(style=blend, style_layers="relu1_1", method=method, on_step=steps.append)
+    assert steps[-1].loss < steps[0].loss
 
 
 def test_version_1_of_a_saved_style_says_what_it_lacks():

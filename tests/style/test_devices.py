@@ -103,6 +103,7 @@ def test_float32_means_float32_whatever_was_set_and_all_is_put_back():
         assert [each.fp32_precision for each in flags] == ["tf32", "tf32", "tf32", "bf16"]
     finally:
         backends.fp32_precision = backends.mkldnn.matmul.fp32_precision = "none"
+        backends.cudnn.conv.fp32_precision = before[0]
     assert [each.fp32_precision for each in flags[1:]] == before[1:] and not backends.cudnn.deterministic
 
 

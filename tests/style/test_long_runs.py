@@ -20,6 +20,7 @@ from PIL import Image
 
 from demitasse.style.io import settings
 from tests.pictures import LEFT, PAINTING, SHALLOW, STORED, example, make_folder, names_in, paint
+from tests.style.formulas import OF_0_2
 
 COMMAND = "-m", "demitasse", "stylize", "photo.png", "style.png", "--device", "cpu", "--size", "full"
 LOOPBACK = {"linux": {"GLOO_SOCKET_IFNAME": "lo"}, "darwin": {"GLOO_SOCKET_IFNAME": "lo0"}}.get(sys.platform, {})
@@ -63,12 +64,39 @@ def test_a_run_goes_on_to_the_same_picture(steps, error, tmp_path):
     assert len(later) == 17 - steps and [path.name for path in tmp_path.glob("out*")] == ["out.png"]
 
 
-def test_version_1_of_a_checkpoint_opens(tmp_path):
-    (stored,) = STORED.glob("*.checkpoint")
-    shutil.copy(stored, tmp_path)
-    steps, pictures = [], (Image.new("RGB", (16, 16), colour) for colour in ("red", "blue"))
-    paint(*pictures, size=16, output="version1.png", resume=True, on_step=steps.append)
+def stored_run(version):
+    shutil.copy(next(STORED.glob(f"version{version}.*.checkpoint")), ".")
+    return [Image.new("RGB", (16, 16), colour) for colour in ("red", "blue")]
+
+
+@pytest.mark.parametrize(("version", "began_with"), [(1, OF_0_2), (2, {})])
+@pytest.mark.parametrize("is_spelt_out", [False, True])
+def test_each_version_of_a_checkpoint_goes_on_with_the_settings_that_it_began_with(version, began_with, is_spelt_out):
+    pictures, steps, given = stored_run(version), [], began_with if is_spelt_out else {}
+    result = paint(*pictures, size=16, output=f"version{version}.png", resume=True, on_step=steps.append, **given)
     assert [step.iteration for step in steps] == [2, 3, 4]
+    assert result.loss == pytest.approx(paint(*pictures, size=16, **began_with).loss, rel=1e-2)
+    assert settings.require(result.path).options["method"] == began_with.get("method", "wasserstein")
+
+
+def test_former_defaults_outlast_a_second_stop_and_do_not_make_a_picture_stale():
+    pictures = stored_run(1)
+    with pytest.raises(KeyboardInterrupt):
+        paint(*pictures, size=16, output="version1.png", on_step=until(2, KeyboardInterrupt))
+    with pytest.raises(ValueError, match="that run had another palette_weight"):
+        paint(*pictures, size=16, output="version1.png", resume=True, palette_weight=5)
+    result = paint(*pictures, size=16, output="version1.png")
+    assert result.loss == pytest.approx(paint(*pictures, size=16, **OF_0_2).loss, rel=1e-2)
+    assert settings.require(result.path).chosen == ["size", "iterations"]
+
+
+def test_a_run_of_neighbors_goes_on_to_the_same_picture():
+    options = SHALLOW | {"scales": 2, "method": "neighbors", "protect": LEFT, "seamless": True}
+    with pytest.raises(KeyboardInterrupt):
+        paint(output="out.png", on_step=until(6, KeyboardInterrupt), **options)
+    with pytest.raises(ValueError, match="that run had another protect"):
+        paint(output="out.png", resume=True, **options | {"protect": ~LEFT})
+    assert paint(output="out.png", resume=True, **options).image == paint(**options).image
 
 
 def test_an_interrupt_leaves_a_finished_picture_alone(tmp_path):
@@ -230,7 +258,8 @@ def start_ranks(*arguments):
     return [subprocess.Popen([sys.executable, *arguments], env=environment, **pipes) for environment in environments]
 
 
-def test_two_ranks_under_torchrun_give_the_loss_of_one():
+@pytest.mark.parametrize("method", ["wasserstein", pytest.param("neighbors", marks=pytest.mark.slow)])
+def test_two_ranks_under_torchrun_give_the_loss_of_one(method):
     torchrun = "-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d", "--rdzv-endpoint"
     arguments = (
         *torchrun,
@@ -239,14 +268,11 @@ def test_two_ranks_under_torchrun_give_the_loss_of_one():
         "127.0.0.1",
         *COMMAND,
         *LAYERS,
-        "--iterations",
-        "4",
-        "-o",
-        "out.png",
+        *("--method", method, "--iterations", "4", "-o", "out.png"),
     )
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environ | LOOPBACK)
     (loss,) = re.findall(r"Saved out.png .*loss (.*)\)", done.stdout)
-    alone = paint("photo.png", size="full", content_layers=LAYERS[1], style_layers=LAYERS[3])
+    alone = paint("photo.png", size="full", content_layers=LAYERS[1], style_layers=LAYERS[3], method=method)
     assert done.returncode == 0 and float(loss) == pytest.approx(alone.loss, rel=1e-3)
 
 

@@ -66,6 +66,7 @@ def test_version_1_of_the_settings_opens():
     options = resolved(like=STORED / "settings-1.png")
     assert (options.size, options.style_weight, options.pooling, options.dpi) == (32, 7.5, "average", 300)
     assert options.style_layers == {"relu1_1": 0.25, "relu2_1": 0.75}
+    assert (options.method, options.padding, options.detail_weight, options.palette_weight) == ("gram", "zero", 0, 0)
 
 
 def test_settings_outlive_an_editor_that_rewrites_the_xmp():

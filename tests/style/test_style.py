@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-import torch.nn.functional as F
 from PIL import Image
 
 import demitasse as dt
@@ -17,7 +16,8 @@ from demitasse.ops.operation import Operation
 from demitasse.style import device
 from demitasse.style.features import weights
 from demitasse.style.optim.lbfgs import State, minimise
-from tests.pictures import LEFT, PAINTING, PHOTO, example, paint, tensor
+from tests.pictures import LEFT, PAINTING, PHOTO, example, paint
+from tests.style import formulas
 
 
 @pytest.fixture(scope="module")
@@ -25,30 +25,13 @@ def vgg():
     return weights.load("vgg16")
 
 
-def plain_loss(vgg, image, content_weight=1, style_weight=20, tv_weight=1):
-    """The objective in float64, with none of the package's code."""
-
-    def features(image):
-        mean, stdev = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
-        x, found = (tensor(image).double() - mean) / stdev, {}
-        for n in (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24):
-            x = F.max_pool2d(x, 2) if n in (5, 10, 17, 24) else x
-            x = F.conv2d(x, vgg[f"features.{n}.weight"].double(), vgg[f"features.{n}.bias"].double(), padding=1).relu()
-            found[n] = x[0].flatten(1)
-        return found[19], [found[n] @ found[n].T / found[n].shape[1] for n in (0, 5, 10, 17, 24)]
-
-    def relative(value, target):
-        return (value - target).square().sum() / target.square().sum()
-
-    (deep, grams), x = features(image), tensor(image).double()
-    tv = (x.diff(dim=3)[:, :, :-1].square() + x.diff(dim=2)[..., :-1].square()).sum() / x.numel()
-    style = sum(map(relative, grams, features(PAINTING)[1])) / 5
-    return (content_weight * relative(deep, features(PHOTO)[0]) + style_weight * style + tv_weight * tv).item()
+def plain_loss(vgg, image, **weights):
+    return formulas.default_loss(vgg, image, PHOTO, PAINTING, **weights)
 
 
 def test_the_loss_falls_and_is_the_one_reported(vgg):
     steps = []
-    result = paint(iterations=40, on_step=steps.append)
+    result = paint(iterations=40, palette_weight=0, on_step=steps.append)
     assert result.loss == pytest.approx(plain_loss(vgg, result.image), rel=1e-4)
     assert result.loss < 0.25 * plain_loss(vgg, PHOTO)
     assert [step.iteration for step in steps] == list(range(1, 41))
@@ -59,10 +42,18 @@ def test_the_loss_falls_and_is_the_one_reported(vgg):
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_weights_scale_their_terms_at_any_precision(precision, vgg, monkeypatch):
     monkeypatch.setattr(device, "EMULATED_ON_CPU", ())  # Or most processors would take float32.
-    terms = {"content_weight": 3, "style_weight": 7, "tv_weight": 50}
-    result = paint(precision=precision, **terms)
+    terms = {"content_weight": 3, "style_weight": 7, "tv_weight": 50, "detail_weight": 9}
+    result = paint(precision=precision, palette_weight=0, **terms)
     assert result.loss == pytest.approx(plain_loss(vgg, result.image, **terms), rel=1e-4)
     assert result.loss < plain_loss(vgg, PHOTO, **terms)
+
+
+@pytest.mark.parametrize("terms", [{}, {"content_weight": 3, "style_weight": 7, "tv_weight": 50}])
+def test_five_options_give_the_objective_of_0_2(terms, vgg):
+    steps = []
+    result = paint(on_step=steps.append, **formulas.OF_0_2, **terms)
+    assert result.loss == pytest.approx(formulas.loss_of_0_2(vgg, result.image, PHOTO, PAINTING, **terms), rel=1e-4)
+    assert steps[0].image == PHOTO
 
 
 def test_a_default_run_stops_by_itself_after_working_coarse_to_fine():
@@ -70,7 +61,7 @@ def test_a_default_run_stops_by_itself_after_working_coarse_to_fine():
     result = paint(size=48, iterations=None, scales=2, on_step=steps.append)
     assert list(dict.fromkeys(step.size for step in steps)) == [(24, 16), (48, 32)]
     assert steps[0].image.size == result.image.size == (48, 32)
-    assert steps[-1].loss > 0.96 * steps[-11].loss and steps[-1].iteration < 500
+    assert steps[-1].loss > 0.92 * steps[-11].loss and steps[-1].iteration < 500
 
 
 def test_a_step_reads_from_the_device_once():
@@ -93,11 +84,12 @@ def test_every_operation_of_a_step_runs_on_its_kernels():
 
 
 def test_the_default_device_and_type_change_nothing():
-    expected = paint(mask=LEFT, colors="match").image
+    options = {"mask": LEFT, "protect": ~LEFT, "colors": "match", "method": "neighbors", "seamless": True, "scales": 2}
+    expected = paint(**options).image
     torch.set_default_dtype(torch.float64)
     try:
         with torch.device("meta"):
-            assert paint(mask=LEFT, colors="match").image == expected
+            assert paint(**options).image == expected
     finally:
         torch.set_default_dtype(torch.float32)
 
@@ -124,14 +116,15 @@ def test_a_seed_gives_one_picture():
         (PHOTO.resize((20, 20)), PAINTING.resize((1, 1))),
     ],
 )
-def test_degenerate_pictures_give_a_finite_loss(content, style):
+@pytest.mark.parametrize("method", ["wasserstein", "neighbors", "gram"])
+def test_degenerate_pictures_give_a_finite_loss(content, style, method):
     steps = []
-    result = paint(content, style, iterations=12, on_step=steps.append)
+    result = paint(content, style, iterations=12, method=method, on_step=steps.append)
     assert np.isfinite(result.loss) and steps[-1].loss < steps[0].loss
 
 
 def test_no_weights_leave_the_photograph_as_it_is():
-    result = paint(content_weight=0, style_weight=0, tv_weight=0, iterations=None)
+    result = paint(content_weight=0, style_weight=0, tv_weight=0, detail_weight=0, iterations=None)
     assert result.image == PHOTO and result.loss == 0
 
 
@@ -149,7 +142,7 @@ def test_a_margin_of_transparency_does_not_dilute_the_style():
     for margin in (80, 160):
         framed = Image.new("RGBA", (128 + 2 * margin, 128 + 2 * margin))
         framed.paste(example("starry_night.jpg", (128, 128)), (margin, margin))
-        losses.append(paint(style=framed, style_scale=framed.width / 64, iterations=1).loss)
+        losses.append(paint(style=framed, style_scale=framed.width / 64, iterations=1, palette_weight=0).loss)
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
 
 
@@ -198,7 +191,7 @@ def test_vgg19_runs_its_extra_layers(vgg, tmp_path):
         deeper[f"features.{n}.weight"] = torch.nn.init.dirac_(torch.empty(width, width, 3, 3))
         deeper[f"features.{n}.bias"] = torch.zeros(width)
     torch.save(deeper, tmp_path / "vgg19.pth")
-    result = paint(iterations=1, backbone=tmp_path / "vgg19.pth", preprocess="torchvision")
+    result = paint(iterations=1, palette_weight=0, backbone=tmp_path / "vgg19.pth", preprocess="torchvision")
     assert result.loss == pytest.approx(plain_loss(vgg, PHOTO), rel=1e-4)
 
 

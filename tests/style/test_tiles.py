@@ -6,18 +6,23 @@ import torch
 import demitasse as dt
 from demitasse._support import memory
 from demitasse.options import StyleOptions
-from demitasse.style import stylizer
+from demitasse.style import colours, stylizer
 from demitasse.style.features import encoder, weights
+from demitasse.style.losses import hypercolumns
 from demitasse.style.losses.gram import style_grams
-from demitasse.style.losses.objective import Objective, total_cost
+from demitasse.style.losses.objective import Objective, tiling_of, total_cost
 from demitasse.style.losses.term import Region, Targets
 from demitasse.style.tiling import memory_plan
 from demitasse.style.tiling.tiled_encoder import TiledEncoder
-from demitasse.style.tiling.tiles import Tiling
 from tests.caffe_files import text, write_vgg16
 from tests.pictures import CPU, example, paint, tensor
 
 HEIGHT, WIDTH = 219, 235
+
+
+def region_of(tiled, painting, mask, method):
+    vectors = hypercolumns.sample(tiled, painting, None, 300) if method == "neighbors" else None
+    return Region(style_grams(tiled, painting, None), mask, 1, colours.sample(painting), vectors)
 
 
 def whole_and_tiled(options, masks, most_pixels):
@@ -25,9 +30,10 @@ def whole_and_tiled(options, masks, most_pixels):
     content, style = (tensor(example(name, (WIDTH, HEIGHT))) for name in ("coffee.png", "starry_night.jpg"))
     x = content.flip(3) * 0.9 + torch.rand(content.shape, generator=torch.Generator().manual_seed(0)) * 0.1
     for most in (torch.inf, most_pixels):
-        tiled = TiledEncoder(own, Tiling(own.stride, total_cost(own, options).margin, most))
-        grams = [style_grams(tiled, picture, None) for picture in (style, content.flip(2))[: len(masks)]]
-        objective = Objective.of(tiled, Targets(HEIGHT, WIDTH, content, list(map(Region, grams, masks))), options)
+        tiled = TiledEncoder(own, tiling_of(own, options)._replace(most_pixels=most))
+        paintings, unwrapped = zip((style, content.flip(2)), masks, strict=False), tiled.for_painting(HEIGHT * WIDTH)
+        own_regions = [region_of(unwrapped, picture, mask, options.method) for picture, mask in paintings]
+        objective = Objective.of(tiled, Targets(HEIGHT, WIDTH, content, own_regions, masks[0]), options)
         assert (len(objective.tiles) >= 4) == (most < torch.inf)
         loss, gradient = objective.with_gradient(x)
         assert objective(x).item() == pytest.approx(loss.item(), rel=1e-6)
@@ -52,6 +58,15 @@ def test_tiles_give_the_whole_pictures_loss_and_gradient(masks):
     check(StyleOptions(), masks, 190**2)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"padding": "zero", "style_weight": 5}, {"seamless": True}, {"method": "neighbors"}],
+    ids=["unpadded", "seamless", "neighbors"],
+)
+def test_tiles_with_each_term_and_border(options):
+    check(StyleOptions(content_layers="relu2_2", style_layers="relu1_1,relu2_1,relu4_1", **options), regions(), 160**2)
+
+
 def test_tiles_with_other_layers_and_average_pooling():
     check(
         StyleOptions(content_layers="relu1_2,relu3_2:2", style_layers="relu2_2,relu3_3", pooling="average"),
@@ -73,6 +88,7 @@ def test_tiles_of_a_caffe_backbone_with_strides_and_without_padding(tmp_path):
     (path := tmp_path / "net.prototxt").write_bytes(prototxt)
     dt.load(prototxt).save(tmp_path / "net.caffemodel")
     check(StyleOptions(backbone=path, content_layers="c", style_layers="a,d"), regions(), 140**2)
+    check(StyleOptions(backbone=path, content_layers="c", style_layers="a,d", method="neighbors"), [None], 140**2)
     options = StyleOptions(backbone=path, content_layers="e", style_layers="a")
     assert total_cost(encoder.load(options, CPU), options).margin == torch.inf
 

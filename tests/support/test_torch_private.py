@@ -41,6 +41,16 @@ def test_is_exporting_tells_an_export_from_a_compilation():
     assert torch.compile(Model(), backend="eager", fullgraph=True)(x) == Model()(x) == 0
 
 
+def test_with_autograd_records_inside_an_operator():
+    @torch.library.custom_op("tests::slope_of_square", mutates_args=())
+    def slope_of_square(x: torch.Tensor) -> torch.Tensor:
+        with private.with_autograd():
+            x = x.detach().requires_grad_()
+            return torch.autograd.grad(x.square().sum(), x)[0]
+
+    assert slope_of_square(torch.tensor([3.0])) == 6
+
+
 def test_is_plain_and_has_storage():
     x = torch.ones(2)
     assert private.is_plain(x) and private.has_storage(x)

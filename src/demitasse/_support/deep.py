@@ -114,13 +114,18 @@ def resized(values: Deep, size: tuple[int, int]) -> Deep:
     return np.dstack([np.rint(each.clip(0, _WHITE)).astype(np.uint16) for each in planes])
 
 
-def open_deep(source: images.Source, size: tuple[int, int], role: str, room: float = math.inf) -> Deep | None:
+def open_deep(
+    source: images.Source, size: tuple[int, int], role: str, room: float = math.inf, is_cropped: bool = False
+) -> Deep | None:
     """What `images.open_picture` has opened at `size`, in 16 bits; or None, if 8 bits hold all of it."""
     values, profile = _read(source, images.describe(source, role), room)
     if values is None or not any((row % 257).any() for row in values):
         return None
     if values.shape[2] % 2 == 0 and values[..., -1].min() == _WHITE:
         values = values[..., :-1]
+    if is_cropped:
+        left, top, right, bottom = images.middle((values.shape[1], values.shape[0]), size)
+        values = values[top:bottom, left:right]
     values = resized(values, size)
     colours, alpha = np.split(values, [1 if values.shape[2] < 3 else 3], 2)
     return np.dstack([profiles.deep_to_srgb(colours, profile), alpha])

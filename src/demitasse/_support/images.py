@@ -25,6 +25,9 @@ def files_of(*sources: object) -> tuple[Path, ...]:
     return tuple(file.absolute() for file in map(_file_of, sources) if file)
 
 
+Wanted = int | tuple[int, int] | None
+
+
 def fitted(size: tuple[int, int], long_side: int | None) -> tuple[int, int]:
     """`size` scaled to a long side, if one is given."""
     if long_side is None:
@@ -33,10 +36,20 @@ def fitted(size: tuple[int, int], long_side: int | None) -> tuple[int, int]:
     return width, height
 
 
-def _decode(path: Path, long_side: int | None, name: str, room: float) -> tuple[Image.Image, tuple[int, int]]:
+def middle(own: tuple[int, int], size: tuple[int, int]) -> tuple[int, int, int, int]:
+    """The largest box with the proportions of `size` at the centre of a picture: its left, top, right and bottom."""
+    scale = min(own[0] / size[0], own[1] / size[1])
+    width, height = (max(round(side * scale), 1) for side in size)
+    left, top = (own[0] - width) // 2, (own[1] - height) // 2
+    return left, top, left + width, top + height
+
+
+def _decode(path: Path, wanted: Wanted, name: str, room: float) -> tuple[Image.Image, tuple[int, int]]:
     """The picture, perhaps reduced, and its full size."""
     with decoding.opened(path, name) as image:
         size = image.size
+        # Enough to fill a width and height, whichever way it is turned.
+        long_side = math.ceil(max(wanted) * max(size) / min(size)) if isinstance(wanted, tuple) else wanted
         decoding.reduce(image, fitted(size, long_side and 2 * long_side), name, room)
         ImageOps.exif_transpose(image, in_place=True)
         return image, size
@@ -83,14 +96,15 @@ def describe(source: object, role: str) -> str:
     return f"the {role} picture {str(file)!r}" if file else f"the {role} picture"
 
 
-def open_picture(source: Source, long_side: int | None, role: str, room: float = math.inf) -> Image.Image:
-    """An RGB picture with the given long side or else its own, or an RGBA one if any of it is transparent.
+def open_picture(source: Source, wanted: Wanted, role: str, room: float = math.inf) -> Image.Image:
+    """An RGB picture, or an RGBA one if any of it is transparent.
 
+    `wanted` is its long side; or a width and height, which its `middle` fills; or None, for its own size.
     A file that would take more than `room` bytes of memory to decode is refused.
     """
     name = describe(source, role)
     if isinstance(source, str | os.PathLike):
-        image, full = _decode(Path(source), long_side, name, room)
+        image, full = _decode(Path(source), wanted, name, room)
     elif isinstance(source, Image.Image):
         image, full = ImageOps.exif_transpose(source), source.size
         if not min(full):
@@ -101,8 +115,9 @@ def open_picture(source: Source, long_side: int | None, role: str, room: float =
     else:
         raise TypeError(f"{name} must be a path, a PIL image or an array, got {type(source).__name__}")
     upright = (max(full), min(full)) if image.width >= image.height else (min(full), max(full))
+    size, box = (wanted, middle(image.size, wanted)) if isinstance(wanted, tuple) else (fitted(upright, wanted), None)
     # Pillow weights colours by their alpha here, so hidden ones do not bleed.
-    small = _eight_bit(image, name).resize(fitted(upright, long_side), Image.Resampling.LANCZOS, reducing_gap=3)
+    small = _eight_bit(image, name).resize(size, Image.Resampling.LANCZOS, box, reducing_gap=3)
     alpha = small.getchannel("A") if small.mode.endswith("A") else None
     picture = profiles.to_srgb(small.convert(small.mode.removesuffix("A")), profiles.profile_of(image, name))
     if alpha and alpha.getextrema() != (255, 255):

@@ -1,6 +1,7 @@
 """All that the package takes from PyTorch's private names. `tests/support/test_torch_private.py` checks each one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain, repeat
 from operator import contains, itemgetter
 from typing import Any
@@ -50,6 +51,20 @@ def is_eager() -> bool:
         or _get_tracing_state()
         or _len_torch_dispatch_stack()
     )
+
+
+@contextmanager
+def with_autograd() -> Iterator[None]:
+    """`torch.enable_grad` for the body of an operator, from which the dispatcher has shut autograd out."""
+    keys, allowed = torch.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
+    with (
+        torch.inference_mode(False),
+        allowed(keys.AutogradFunctionality, False),
+        allowed(keys.AutogradOther, False),
+        allowed(keys.ADInplaceOrView, False),
+        torch.enable_grad(),
+    ):
+        yield
 
 
 def is_plain(x: Tensor) -> bool:

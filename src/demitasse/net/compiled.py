@@ -12,13 +12,17 @@ from demitasse import backends
 from demitasse._support.torch_private import has_hooks, is_exporting, is_transformed, never_compiled, tensor_tables
 from demitasse.ops.operators import define_operator
 
-_nets: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+_modules: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
 
-def handle(net: torch.nn.Module) -> str:
-    """Its name in a graph. The compiler's cache outlives the process, so no other net may ever have it."""
-    _nets[name := secrets.token_hex(16)] = net
+def handle(module: torch.nn.Module) -> str:
+    """Its name in a graph. The compiler's cache outlives the process, so no other module may ever have it."""
+    _modules[name := secrets.token_hex(16)] = module
     return name
+
+
+def module_of(name: str) -> Any:
+    return _modules[name]
 
 
 def _weights(net: Any) -> list[tuple[dict[str, Tensor], str]]:
@@ -29,7 +33,7 @@ def _weights(net: Any) -> list[tuple[dict[str, Tensor], str]]:
 
 @never_compiled
 def _call(name: str, inputs: list[Tensor], given: list[int], keep: list[int], weights: list[Tensor]) -> list[Tensor]:
-    net = _nets[name]
+    net = module_of(name)
     # A write to a weight earlier in the graph may reach its memory only at the graph's end.
     pairs = zip(_weights(net), weights, strict=True)
     stale = [(table, key, table[key], new) for (table, key), new in pairs if table[key].data_ptr() != new.data_ptr()]
@@ -45,7 +49,7 @@ def _call(name: str, inputs: list[Tensor], given: list[int], keep: list[int], we
 
 
 def _fake(name: str, inputs: list[Tensor], given: list[int], keep: list[int], weights: list[Tensor]) -> list[Tensor]:
-    net, context = _nets[name], torch.library.get_ctx()
+    net, context = module_of(name), torch.library.get_ctx()
     sizes = {value: tuple(map(int, x.shape)) for value, x in zip(given, inputs, strict=True)}
     shapes, varying = net.executor.shapes(sizes, tuple(keep)), net.graph.varying_values()
     return [

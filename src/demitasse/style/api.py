@@ -67,8 +67,7 @@ def stylize(
     settings, ranks = presets.resolve(values, options, len(as_list(style))), _ranks(distributed)
     if output is None and (settings.resume or settings.save_every):
         raise InputError("resume and save_every need an output, beside which their files are")
-    if content is not None:
-        canvas.check_photograph(content, settings)
+    canvas.check_photograph(content, settings)
     style_set = StyleSet(as_list(style), settings)
     path = Path(output) if output is not None and ranks.own == 0 else None
     if path:
@@ -113,8 +112,8 @@ def stylize_folder(
             on_photo(job.photo, outcome)
 
     with _stylizer(settings, ranks, on_step) as stylizer:
-        if isinstance(settings.size, int):
-            style_set.opened(settings.size, stylizer.encoder)  # A bad style is no fault of a photograph.
+        if settings.long_side:
+            style_set.opened(settings.long_side, stylizer.encoder)  # A bad style is no fault of a photograph.
         ends = batch.paint_all(stylizer, jobs, photos, ranks, on_step, on_job)
     return {photo: end for photo, end in zip(photos, ends, strict=True) if isinstance(end, Exception)}
 
@@ -157,11 +156,11 @@ def stylize_each(
 def save_style(style: Source, output: File, *values: Any, **options: Unpack[StyleKeywords]) -> None:
     """Save a painting and its statistics as a `.safetensors` file, which stands in for it at any size.
 
-    The statistics serve runs with the same size, `style_scale`, `style_layers`, backbone and `pooling`.
+    The statistics serve runs with the same size, `style_scale`, `style_layers`, backbone, `pooling` and `padding`.
     """
     settings = presets.resolve(values, options, 1)
     # A Caffe net has no default content layer.
-    settings = dataclasses.replace(settings, content_layers=settings.style_layers, blend=None, mask=None)
+    settings = dataclasses.replace(settings, content_layers=settings.style_layers, blend=None, mask=None, protect=None)
     style_set = StyleSet([style], settings)
     size = canvas.long_side(style_set.proportions[0], settings)
     files.check_output(Path(output), [saved_style.ENDING], style_set.inputs)
@@ -170,7 +169,7 @@ def save_style(style: Source, output: File, *values: Any, **options: Unpack[Styl
         if not isinstance(painting, Painting):
             raise InputError(f"{str(style)!r} is a saved style already: give the painting")
         pixels = math.prod(painting.size)
-        plan = stylizer.memory_plan(budget(settings, stylizer.device), 1, pixels)
+        plan = stylizer.memory_plan(budget(settings, stylizer.device), painting.size, pixels)
         painting.save(Path(output), stylizer.tiled_encoder(plan, pixels, Ranks()), settings)
 
 

@@ -29,9 +29,9 @@ class Job(NamedTuple):
     output: Path
 
 
-def _has_same_pixels(photo: Path | None, found: Settings, size: tuple[int, int], room: float) -> bool:
+def _has_same_pixels(photo: Path | None, found: Settings, size: images.Wanted, room: float) -> bool:
     """A rating or a keyword changes a photograph's file, and not its picture."""
-    return photo is not None and images.digest(images.open_picture(photo, max(size), "content", room)) == found.pixels
+    return photo is not None and images.digest(images.open_picture(photo, size, "content", room)) == found.pixels
 
 
 def _is_done(stylizer: Stylizer, job: Job) -> bool:
@@ -56,7 +56,9 @@ def _is_done(stylizer: Stylizer, job: Job) -> bool:
         return not overwrite
     wanted, room = settings_of(stylizer, job.style_set(), job.photo), decoding_room(stylizer.options, stylizer.device)
     differing = [_IN_WORDS.get(name, name) for name in found.differences(wanted)]
-    if differing == ["photograph"] and _has_same_pixels(job.photo, found, size, room):
+    if differing == ["photograph"] and _has_same_pixels(
+        job.photo, found, stylizer.options.exact_size or max(size), room
+    ):
         differing = []
     if not differing and found.kind == settings.FINISHED:
         return True

@@ -1,7 +1,8 @@
 """The file from which a run goes on: a dict of tensors and plain values, as `torch.save` writes it.
 
-It has `format` and `version`; `run`, which describes the inputs and options; and the fields of `Progress`, where
-`state` has those of the optimiser's `State`.
+It has `format` and `version`; `run`, which describes the inputs and the options that are not at their defaults;
+`objective`, the values of the options that define the loss, whose defaults can change; and the fields of `Progress`,
+where `state` has those of the optimiser's `State`.
 """
 
 import contextlib
@@ -16,8 +17,21 @@ from demitasse._support.errors import InputError
 from demitasse._support.files import replacing
 from demitasse.style.optim.lbfgs import State
 
-_FORMAT, _VERSION = "demitasse-checkpoint", 1
+_FORMAT, _VERSION = "demitasse-checkpoint", 2
 Run = dict[str, str]
+
+# The options that define the loss, with the defaults of 0.2.0. Files that do not record them had these.
+FIRST_OBJECTIVE: dict[str, Any] = {
+    "content_weight": 1.0,
+    "style_weight": 20.0,
+    "tv_weight": 1.0,
+    "content_layers": {"relu4_2": 1.0},
+    "style_layers": {f"relu{block}_1": 0.2 for block in range(1, 6)},
+    "method": "gram",
+    "detail_weight": 0.0,
+    "palette_weight": 0.0,
+    "padding": "zero",
+}
 
 
 @dataclass
@@ -39,12 +53,13 @@ class Progress:
         return cls(plain["budget"], plain["scale"], plain["steps"], plain["work"], State(**state))
 
 
-def write(path: Path, run: Run, progress: Progress) -> None:
+def write(path: Path, run: Run, objective: dict[str, Any], progress: Progress) -> None:
     had_checksums = torch.serialization.get_crc32_options()
     torch.serialization.set_crc32_options(True)
     try:
         with replacing(path) as file:
-            torch.save({"format": _FORMAT, "version": _VERSION, "run": run} | progress.plain(), file)
+            about = {"format": _FORMAT, "version": _VERSION, "run": run, "objective": objective}
+            torch.save(about | progress.plain(), file)
     except RuntimeError as error:  # What PyTorch makes of a full disk.
         raise OSError(f"{str(path)!r} cannot be written: {error.__context__ or error}") from None
     finally:
@@ -55,9 +70,16 @@ def read(path: Path) -> dict[str, Any]:
     return _read(path, is_whole=True)
 
 
-def run_of(path: Path) -> Run:
-    """Without reading the tensors."""
-    return _read(path, is_whole=False)["run"]
+def outline(path: Path) -> tuple[Run, dict[str, Any]]:
+    """Its run and its objective, without reading the tensors."""
+    plain = _read(path, is_whole=False)
+    return plain["run"], plain["objective"]
+
+
+def _migrated(plain: dict[str, Any]) -> dict[str, Any]:
+    if plain["version"] == 1:
+        plain["objective"] = {name: value for name, value in FIRST_OBJECTIVE.items() if name not in plain["run"]}
+    return plain
 
 
 def _passes_checksums(path: Path) -> bool:
@@ -71,7 +93,7 @@ def _read(path: Path, is_whole: bool) -> dict[str, Any]:
         if not is_whole or _passes_checksums(path):
             plain = torch.load(path, "cpu", weights_only=True, mmap=not is_whole)
             if plain["format"] == _FORMAT and plain["version"] <= _VERSION:
-                return plain
+                return _migrated(plain)
     raise InputError(
         f"{str(path)!r} is damaged, or is not a checkpoint that this version can read: delete it to start again"
     )

@@ -8,11 +8,12 @@ from demitasse._support.errors import reason
 from demitasse.backends import use_backend
 from demitasse.backends.pool import CPU
 from demitasse.options import StyleOptions
+from demitasse.style import colours
 from demitasse.style.device import choose_type, repeatable
 from demitasse.style.features import encoder
 from demitasse.style.features.encoder import Encoder
 from demitasse.style.losses.gram import style_grams
-from demitasse.style.losses.objective import Objective
+from demitasse.style.losses.objective import Objective, tiling_of
 from demitasse.style.losses.term import Region, Targets
 from demitasse.style.optim.lbfgs import State, minimise
 from demitasse.style.stylizer import Stylizer
@@ -34,9 +35,10 @@ def _small_problem(own: Encoder) -> tuple[Objective, Tensor]:
         )
         for channels in (3, 3, 3, 1)
     )
-    tiled = TiledEncoder(own)
-    targets = Targets(height, width, content, [Region(style_grams(tiled, style**3, None), mask)])
-    return Objective.of(tiled, targets, StyleOptions()), start
+    options = StyleOptions()
+    tiled, painting = TiledEncoder(own, tiling_of(own, options)), style**3
+    region = Region(style_grams(tiled, painting, None), mask, colours=colours.sample(painting))
+    return Objective.of(tiled, Targets(height, width, content, [region]), options), start
 
 
 def _fault(on_cpu: Encoder, other: Encoder, dtype: torch.dtype) -> str | None:

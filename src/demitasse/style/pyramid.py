@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Generator, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,14 +13,14 @@ from demitasse._support.errors import InputError
 from demitasse._support.images import Source
 from demitasse.backends import pool
 from demitasse.options import BACKBONES
-from demitasse.style import schedule
+from demitasse.style import schedule, start
 from demitasse.style.checkpoint import Progress
-from demitasse.style.io import canvas, colours
+from demitasse.style.io import canvas, tensors
 from demitasse.style.io.canvas import Canvas, Proportions
-from demitasse.style.io.colours import Palette, Size
 from demitasse.style.io.results import Step
 from demitasse.style.io.settings import Settings
-from demitasse.style.io.styles import StyleSet
+from demitasse.style.io.styles import Request, StyleSet
+from demitasse.style.io.tensors import Size
 from demitasse.style.losses.objective import Objective
 from demitasse.style.losses.term import Targets
 from demitasse.style.optim.lbfgs import State
@@ -51,9 +52,9 @@ class Pyramid:
         canvas.check_sides([own, *style_set.proportions], side, stride)
         size = images.fitted(own.size, side)
         # Refuses before anything large is decoded.
-        stylizer.memory_plan(self.progress.budget, size[0] * size[1], self._options.style_size(max(size)) ** 2 // 2)
+        stylizer.memory_plan(self.progress.budget, size, self._options.style_size(max(size)) ** 2 // 2)
         self.styles = style_set.opened(max(size), stylizer.encoder)
-        if content is None and not self._options.has_start_picture:
+        if content is None and not self._options.has_start_picture and not self._options.exact_size:
             size = images.fitted(self.styles[0].size, side)  # Upright, which its header need not be.
         self.canvas = Canvas(
             content, size, self._options, stylizer.device, decoding_room(self._options, stylizer.device)
@@ -68,13 +69,19 @@ class Pyramid:
 
     def _proportions(self, content: Source | None) -> Proportions:
         """A texture has those of its start picture, or else of the first style."""
+        if self._options.exact_size:
+            return Proportions("the picture", self._options.exact_size)
         if content is not None or self._options.has_start_picture:
             source, role = (self._options.init, "start") if content is None else (content, "content")
             return Proportions(images.describe(source, role), images.size_of(source, role))
         return self._style_set.proportions[0]._replace(scale=1.0)
 
-    def go_on_from(self, progress: Progress) -> None:
+    def go_on_from(self, progress: Progress, former_defaults: dict[str, Any]) -> None:
         """In the same tiles, if they still fit."""
+        if former_defaults:
+            self.stylizer = self.stylizer.with_options(former_defaults)
+            self._options = self.stylizer.options
+            self._settings.options.update(former_defaults)
         available, self.progress = self.progress.budget, progress
         losses = progress.state.losses if progress.state and self._reductions[progress.scale] == 1 else []
         if self._options.iterations and len(losses) > self._options.iterations:  # The picture has had these.
@@ -86,23 +93,26 @@ class Pyramid:
         progress.budget = available
 
     def _memory_plan(self, reduction: int, dtype: torch.dtype) -> MemoryPlan:
-        width, height = self.canvas.reduced(reduction)
+        size = self.canvas.reduced(reduction)
         style_pixels = max(style.size[0] * style.size[1] for style in self.styles) // reduction**2
-        return self.stylizer.memory_plan(
-            self.progress.budget, width * height, style_pixels, dtype, self.canvas.deep_bytes
-        )
+        return self.stylizer.memory_plan(self.progress.budget, size, style_pixels, dtype, self.canvas.deep_bytes)
 
-    def _new_objective(self, reduction: int, dtype: torch.dtype) -> Objective:
+    def _new_objective(self, reduction: int, dtype: torch.dtype) -> tuple[Objective, Targets]:
         self._objective = None  # Its targets must not outlive it.
         width, height = size = self.canvas.reduced(reduction)
         tiled = self.stylizer.tiled_encoder(self._memory_plan(reduction, dtype), width * height, self.ranks, dtype)
-        photo = self.canvas.photo
-        palette = Palette.of(photo) if photo and self._options.colors == "match" else None
+        content = self.canvas.content(size)
         with pool.looping(in_tiles=True):
-            grams = [style.grams(tiled, reduction, palette) for style in self.styles]
-        regions = self._style_set.regions(grams, self.canvas.mask_tensors(size))
-        self._objective = self.stylizer.objective(tiled, Targets(height, width, self.canvas.content(size), regions))
-        return self._objective
+            request = Request.of(tiled, reduction, content, self._options)
+            regions = self._style_set.regions(self.styles, request, self.canvas.mask_tensors(size))
+        targets = Targets(height, width, content, regions, self.canvas.protected(size))
+        self._objective = self.stylizer.objective(tiled, targets)
+        return self._objective, targets
+
+    def _start(self, coarser: Tensor | None, targets: Targets) -> Tensor:
+        if coarser is None:
+            return start.first(self.canvas.start((targets.width, targets.height)), targets, self._options)
+        return start.enlarged(coarser, targets, self._options)
 
     def _backdrop(self, size: Size) -> Backdrop | None:
         cover = self.canvas.cover(size)
@@ -112,12 +122,12 @@ class Pyramid:
     def _evaluations_left(self, losses: Sequence[float]) -> int:
         """At this size."""
         is_final = self._reductions[self.progress.scale] == 1
-        return schedule.evaluations(losses, is_final, self._options.iterations) - len(losses)
+        return schedule.evaluations(losses, is_final, self._options) - len(losses)
 
     def step_of(self, state: State) -> Step:
         progress, (reduction, *finer) = self.progress, self._reductions[self.progress.scale :]
         later = max(self._evaluations_left(state.losses), 0) / reduction**2
-        later += sum(schedule.evaluations((), r == 1, self._options.iterations) / r**2 for r in finer)
+        later += sum(schedule.evaluations((), r == 1, self._options) / r**2 for r in finer)
         done = progress.work / (progress.work + later)
         size = self.canvas.reduced(reduction)
         return Step(state.x, self.canvas, self.inputs, self._settings, len(state.losses), state.losses[-1], size, done)
@@ -125,15 +135,12 @@ class Pyramid:
     def _steps_at_size(self, coarser: Tensor | None) -> Iterator[Step]:
         progress, reduction, dtype = self.progress, self._reductions[self.progress.scale], self.stylizer.dtype
         size = self.canvas.reduced(reduction)
-        objective = self._new_objective(reduction, dtype)
+        objective, targets = self._new_objective(reduction, dtype)
         if progress.state:
             yield self.step_of(progress.state)
         else:
-            history = self._memory_plan(reduction, dtype).history
-            progress.state = State.at(
-                self.canvas.start(size) if coarser is None else colours.resized(coarser, size), history
-            )
-        del coarser
+            progress.state = State.at(self._start(coarser, targets), self._memory_plan(reduction, dtype).history)
+        del coarser, targets
 
         def is_done(losses: Sequence[float]) -> bool:
             return self._evaluations_left(losses) <= 0
@@ -159,8 +166,8 @@ class Pyramid:
         """That of the picture as it is saved, in float32."""
         self._leave_size()
         is_usable = self._objective and self.stylizer.dtype == torch.float32
-        objective = self._objective if self._objective and is_usable else self._new_objective(1, torch.float32)
+        objective = self._objective if self._objective and is_usable else self._new_objective(1, torch.float32)[0]
         with pool.looping():
             return objective(
-                colours.as_tensor(last.image.convert("RGB"), self.canvas.size, self.stylizer.device)
+                tensors.as_tensor(last.image.convert("RGB"), self.canvas.size, self.stylizer.device)
             ).item()

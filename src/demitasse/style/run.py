@@ -27,6 +27,7 @@ def _describe(pyramid: Pyramid) -> Run:
         "content": canvas.photo and digest(canvas.photo),
         "style": [style.fingerprint for style in pyramid.styles],
         "mask": list(map(digest, canvas.masks)),
+        "protect": canvas.protect and digest(canvas.protect),
         "init": digest(canvas.start_picture) if canvas.start_picture else options.init,
     }
     # Defaults are left out, so that an option that is added later does not change the description.
@@ -35,14 +36,14 @@ def _describe(pyramid: Pyramid) -> Run:
 
 
 def files_of(pyramid: Pyramid, output: Path, replaces: bool = True) -> RunFiles:
-    implied = {name: repr(value) for name, value in pyramid.stylizer.implied.items()}
-    return RunFiles(output, _describe(pyramid), implied, pyramid.stylizer.options, pyramid.inputs, replaces)
+    usual = vars(StyleOptions()) | pyramid.stylizer.implied
+    return RunFiles(output, _describe(pyramid), usual, pyramid.stylizer.options, pyramid.inputs, replaces)
 
 
 def resume(pyramid: Pyramid, files: RunFiles | None) -> bool:
     """Whether there is a checkpoint, from which the pyramid then goes on."""
     if earlier := pyramid.ranks.gather(files and files.earlier())[0]:
-        pyramid.go_on_from(Progress.of(earlier, pyramid.stylizer.device))
+        pyramid.go_on_from(Progress.of(earlier, pyramid.stylizer.device), earlier["objective"])
     return bool(earlier)
 
 

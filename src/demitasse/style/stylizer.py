@@ -1,6 +1,7 @@
 """Style transfer on tensors. Files, checkpoints and progress are its callers' business."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,13 +13,12 @@ from demitasse.backends import pool
 from demitasse.options import StyleOptions
 from demitasse.style.device import choose_type
 from demitasse.style.features.encoder import Encoder, layers_of
-from demitasse.style.losses.objective import Objective, total_cost
+from demitasse.style.losses.objective import Objective, tiling_of, total_cost
 from demitasse.style.losses.term import Targets
 from demitasse.style.optim.lbfgs import State, minimise
 from demitasse.style.tiling.memory_plan import MemoryPlan, plan_memory
 from demitasse.style.tiling.ranks import Ranks
 from demitasse.style.tiling.tiled_encoder import TiledEncoder
-from demitasse.style.tiling.tiles import Tiling
 
 
 class Backdrop(NamedTuple):
@@ -47,6 +47,11 @@ class Stylizer:
         self._encoder_in = functools.cache(encoder.as_type)
         self._pixels = 0
 
+    def with_options(self, changes: dict[str, Any]) -> "Stylizer":
+        """On the same backbone."""
+        options = dataclasses.replace(self.options, **changes)
+        return Stylizer(Encoder.of(self.encoder.backbone, options), options, self.dtype)
+
     @property
     def implied(self) -> dict[str, Any]:
         """What the defaults come to here, of the options that leave the choice to the run."""
@@ -56,11 +61,13 @@ class Stylizer:
         return {"content_layers": content, "style_layers": style, "precision": precision}
 
     def memory_plan(
-        self, budget: float, pixels: int, style_pixels: int, dtype: torch.dtype | None = None, held: int = 0
+        self, budget: float, size: tuple[int, int], style_pixels: int, dtype: torch.dtype | None = None, held: int = 0
     ) -> MemoryPlan:
         """Raises for an image that does not fit. `held` is the bytes of anything unusual that the caller keeps."""
-        cost = total_cost(self._encoder_in(dtype or self.dtype), self.options)
-        cost = cost._replace(image_bytes=cost.image_bytes + held / pixels)
+        cost, pixels = total_cost(self._encoder_in(dtype or self.dtype), self.options), size[0] * size[1]
+        border = tiling_of(self.encoder, self.options).border
+        seen = (size[0] + 2 * border) * (size[1] + 2 * border) / pixels
+        cost = cost._replace(image_bytes=cost.image_bytes + held / pixels, tile_bytes=cost.tile_bytes * seen)
         return plan_memory(budget, pixels, style_pixels, cost, self.options, self.device)
 
     def tiled_encoder(
@@ -70,7 +77,8 @@ class Stylizer:
         if pixels != self._pixels:  # Each size packs them in its own way, and the plans have room for one.
             encoder.backbone.drop_packed_weights()
             self._pixels = pixels
-        return TiledEncoder(encoder, Tiling(encoder.stride, plan.margin, plan.tile_pixels, ranks.number), ranks)
+        tiling = tiling_of(encoder, self.options)._replace(most_pixels=plan.tile_pixels, ranks=ranks.number)
+        return TiledEncoder(encoder, tiling, ranks)
 
     def objective(self, tiled: TiledEncoder, targets: Targets) -> Objective:
         with pool.looping(in_tiles=True):
@@ -87,7 +95,7 @@ class Stylizer:
         if start.losses and is_done(start.losses):
             return
         with pool.looping():
-            for state in minimise(functools.partial(_evaluate, objective, backdrop), start):
+            for state in minimise(functools.partial(_evaluate, objective, backdrop), start, objective.wraps):
                 yield state
                 if is_done(state.losses):
                     return

@@ -29,6 +29,8 @@ class Pairs:
         paintings = folders.expanded(styles, output, [saved_style.ENDING])
         if not paintings:
             raise InputError("a style is needed")
+        if content is None:
+            canvas.check_texture(options)
         if len(options.blend or ()) > 1 or len(options.mask) > 1:
             raise InputError("each picture has one painting, so there can be no blend, and only one mask")
         self.inputs, self._output, self._options = photos + paintings, output, options

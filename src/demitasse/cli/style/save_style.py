@@ -8,7 +8,9 @@ import typer
 import demitasse
 from demitasse.cli.style.options import with_style_options
 
-_OPTIONS = "size style_scale style_layers backbone backbone_weights preprocess pooling precision device max_memory"
+_OPTIONS = (
+    "size style_scale style_layers backbone backbone_weights preprocess pooling padding precision device max_memory"
+)
 
 
 @with_style_options(*_OPTIONS.split(), "like", "config")

@@ -146,7 +146,7 @@ class Backbone:
         return self.dtype.itemsize * values / PROBE**2
 
     def features(self, image: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
-        """The named layers' outputs for `(1, 3, H, W)` RGB in [0, 1]."""
+        """The named layers' outputs for `(N, 3, H, W)` RGB in [0, 1]."""
         mean, stdev, _ = self._source.preprocessing
         x = data_normalize(image, ("center", "stdev"), input_mean=mean, input_stdev=stdev)
         x = (x.flip(1) if self._source.flips_input else x).to(self.dtype, memory_format=torch.channels_last)

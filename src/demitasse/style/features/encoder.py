@@ -12,7 +12,7 @@ from demitasse.style.features import caffe_net, vgg
 from demitasse.style.features.backbone import PROBE, Backbone, ReceptiveField
 
 CONTENT_LAYERS = ("relu4_2",)
-STYLE_LAYERS = ("relu1_1", "relu2_1", "relu3_1", "relu4_1", "relu5_1")
+STYLE_LAYERS = {"relu1_1": 3, "relu2_1": 3, "relu3_1": 3, "relu4_1": 2, "relu5_1": 1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +21,15 @@ class Encoder:
     content_layers: dict[str, float]  # With their shares of the weight.
     style_layers: dict[str, float]
     fields: dict[str, ReceptiveField]  # Of both kinds of layer.
+    channels: dict[str, int]
 
     @classmethod
     def of(cls, backbone: Backbone, options: StyleOptions) -> "Encoder":
         content, style = layers_of(options)
-        return cls(backbone, content, style, {layer: backbone.receptive_field(layer) for layer in content | style})
+        fields = {layer: backbone.receptive_field(layer) for layer in content | style}
+        return cls(
+            backbone, content, style, fields, {layer: backbone.shape(layer, PROBE, PROBE)[0] for layer in fields}
+        )
 
     @property
     def stride(self) -> int:
@@ -35,8 +39,8 @@ class Encoder:
     def as_type(self, dtype: torch.dtype) -> "Encoder":
         return replace(self, backbone=self.backbone.as_type(dtype))
 
-    def copy_to(self, device: torch.device) -> "Encoder":
-        return replace(self, backbone=self.backbone.copy_to(device, self.backbone.dtype))
+    def copy_to(self, device: torch.device, dtype: torch.dtype = torch.float32) -> "Encoder":
+        return replace(self, backbone=self.backbone.copy_to(device, dtype))
 
     def radius_of(self, layers: Collection[str]) -> float:
         return max(self.fields[layer].radius for layer in layers)

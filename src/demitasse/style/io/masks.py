@@ -2,9 +2,8 @@
 
 from PIL import Image, ImageChops, ImageFilter
 
-from demitasse.options import StyleOptions
-
 _NEAR = 16  # Levels that count as black, as white, or as transparent.
+_SOFTNESS = 0.01  # Of the long side.
 
 
 def _is_cut_out(brightness: Image.Image, alpha: Image.Image) -> bool:
@@ -26,10 +25,12 @@ def _drawn(image: Image.Image) -> Image.Image:
     return alpha if _is_cut_out(brightness, alpha) or not shown.getbbox() else shown
 
 
-def cover_of(mask: Image.Image, scale: float, options: StyleOptions) -> Image.Image:
-    """From RGB or RGBA, at `scale` times its own size, to grey.
+def cover_of(mask: Image.Image, is_inverted: bool, feather: float) -> Image.Image:
+    """From RGB or RGBA to grey."""
+    cover = ImageChops.invert(_drawn(mask)) if is_inverted else _drawn(mask)
+    return cover.filter(ImageFilter.GaussianBlur(feather)) if feather else cover
 
-    Feathering goes by the mask's own pixels, so that a small trial looks like the print.
-    """
-    cover = ImageChops.invert(_drawn(mask)) if options.invert_mask else _drawn(mask)
-    return cover.filter(ImageFilter.GaussianBlur(options.feather * scale)) if options.feather else cover
+
+def softened(cover: Image.Image) -> Image.Image:
+    """So that what it protects does not look pasted in."""
+    return cover.filter(ImageFilter.GaussianBlur(_SOFTNESS * max(cover.size)))

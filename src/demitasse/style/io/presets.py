@@ -13,12 +13,20 @@ from typing import Any
 from demitasse._support.errors import InputError
 from demitasse._support.files import unreadable
 from demitasse.options import BACKBONES, STARTS, StyleOptions, as_list
+from demitasse.style.checkpoint import FIRST_OBJECTIVE
 from demitasse.style.io import settings
 from demitasse.style.io.settings import Settings
 
 _NAMES = [field.name for field in dataclasses.fields(StyleOptions) if field.name != "config"]
-_FILES = {"backbone": BACKBONES, "init": STARTS, "backbone_weights": (), "mask": (), "like": ()}  # With their words.
-_OF_MASKS = "invert_mask", "feather"
+_FILES = {
+    "backbone": BACKBONES,
+    "init": STARTS,
+    "backbone_weights": (),
+    "mask": (),
+    "protect": (),
+    "like": (),
+}  # With their words.
+_OF_MASKS = {"invert_mask": ["mask"], "feather": ["mask", "protect"]}  # With what they act on.
 _MOST_BYTES = 1 << 20
 
 
@@ -73,7 +81,8 @@ def _from_picture(path: Path, given: Mapping[str, Any], styles: int) -> dict[str
     name, earlier = f"the picture {str(path)!r}", settings.require(path)
     if unknown := [key for key in earlier.chosen if key not in settings.RECORDED]:
         raise InputError(f"{name} was painted with {unknown[0]!r}, which this version of demitasse lacks: upgrade")
-    options = {key: value for key, value in earlier.options.items() if key in settings.RECORDED}
+    recorded = earlier.options if "method" in earlier.options else FIRST_OBJECTIVE | earlier.options
+    options = {key: value for key, value in recorded.items() if key in settings.RECORDED}
     if any(key in options and options[key] not in words for key, words in _FILES.items()):
         raise InputError(f"{name} has settings that are damaged")
     _checked(options, name)
@@ -81,7 +90,7 @@ def _from_picture(path: Path, given: Mapping[str, Any], styles: int) -> dict[str
         options.pop("max_memory", None)  # It is there only as it can change the details.
     if "backbone" not in options and "backbone" not in given:
         raise InputError(f"{name} was painted with a backbone from a file: give that too, with --backbone")
-    for role, what in ("mask", "a mask"), ("init", "a start picture"):
+    for role, what in ("mask", "a mask"), ("protect", "a protected part"), ("init", "a start picture"):
         if role in earlier.inputs and role not in given:
             warnings.warn(f"{name} was painted with {what}; to use it again, give it with --{role}", stacklevel=1)
     if (blend := options.get("blend")) and len(blend) != styles and "blend" not in given:
@@ -97,10 +106,11 @@ def resolve(values: Sequence[Any], keywords: Mapping[str, Any], styles: int) -> 
     options = (_from_config(Path(own.config)) if own.config else {}) | given
     if options.get("like"):
         options = _from_picture(Path(options["like"]), options, styles) | options
-    if not as_list(options.get("mask")):
-        if idle := [key for key in _OF_MASKS if given.get(key)]:
-            raise InputError(f"{idle[0]} needs a mask")
-        options = {key: value for key, value in options.items() if key not in _OF_MASKS}
+    for key, masks in _OF_MASKS.items():
+        if not any(as_list(options.get(name)) for name in masks):
+            if given.get(key):
+                raise InputError(f"{key} needs a mask")
+            options.pop(key, None)
     return StyleOptions(**options)
 
 

@@ -17,7 +17,7 @@ from demitasse._support import files, saving
 from demitasse._support.errors import InputError
 from demitasse.options import StyleOptions
 from demitasse.style import checkpoint
-from demitasse.style.checkpoint import Progress, Run
+from demitasse.style.checkpoint import FIRST_OBJECTIVE, Progress, Run
 from demitasse.style.io import settings
 from demitasse.style.io.results import Result, Step
 
@@ -28,6 +28,10 @@ _MOST_SHARE = 0.1  # Of the time, for writing checkpoints.
 def prefix_of(output: Path) -> str:
     """The start of the names of a run's checkpoint and of its picture so far."""
     return f"{output.stem[:50]}.unfinished-"
+
+
+def _as_text(values: dict[str, Any]) -> Run:
+    return {name: repr(value) for name, value in values.items()}
 
 
 def _checkpoint_of(output: Path, run: Run) -> Path:
@@ -42,12 +46,19 @@ class RunFiles:
     """
 
     def __init__(
-        self, output: Path, run: Run, implied: Run, options: StyleOptions, inputs: tuple[Path, ...], replaces: bool
+        self,
+        output: Path,
+        run: Run,
+        usual: dict[str, Any],
+        options: StyleOptions,
+        inputs: tuple[Path, ...],
+        replaces: bool,
     ) -> None:
-        """`implied` has values that mean the same as an option that `run` leaves out."""
+        """`usual` has what each option comes to, if `run` leaves it out."""
         self._output, self._replaces = output, replaces
         self._frames = output if replaces else files.free_name(output)
-        self._run, self._implied, self._options, self._inputs = run, implied, options, inputs
+        self._run, self._usual, self._options, self._inputs = run, usual, options, inputs
+        self._objective = {name: vars(options)[name] if name in run else usual[name] for name in FIRST_OBJECTIVE}
         self.checkpoint = _checkpoint_of(output, run)
         self.picture = self.checkpoint.with_suffix(output.suffix)
         self._due, self._written = monotonic() + options.checkpoint_every, -math.inf
@@ -69,13 +80,14 @@ class RunFiles:
         beside = self._output.parent.glob(f"{glob.escape(prefix_of(self._output))}????????.checkpoint")
         for path in sorted(beside, key=lambda path: path.stat().st_mtime, reverse=True):
             try:
-                other = checkpoint.run_of(path)
+                other, objective = checkpoint.outline(path)
             except InputError:
                 if self._options.resume:
                     raise
                 continue
-            theirs, ours = self._implied | other, self._implied | self._run
-            differing = sorted(key for key in theirs | ours if theirs.get(key) != ours.get(key))
+            theirs, ours = _as_text(self._usual | objective) | other, _as_text(self._usual) | self._run
+            # An option that both left at its default does not differ, even if the default has changed.
+            differing = sorted(key for key in other | self._run if theirs.get(key) != ours.get(key))
             for ending in endings:  # Long names can share their prefix.
                 if _checkpoint_of(self._output.with_suffix(ending), other) == path:
                     yield path, path.with_suffix(ending), differing
@@ -95,21 +107,30 @@ class RunFiles:
             _log.info(f"Starting afresh. To go on from {path.name!r}, which had other iterations, add --resume")
 
     def earlier(self) -> dict[str, Any] | None:
-        """Where this same run stopped. It is taken even without `resume`: the picture comes out the same."""
+        """Where this same run stopped. It is taken even without `resume`: the picture comes out the same.
+
+        Its `objective` has only the options whose defaults were others then.
+        """
         if not self.checkpoint.exists():
             self._take_over()
         if not self.checkpoint.exists():
             return None
         found = checkpoint.read(self.checkpoint)
         _log.info(f"Going on from step {found['steps']}, in {self.checkpoint.name!r}")
-        return found
+        former = {name: value for name, value in found["objective"].items() if value != self._objective.get(name)}
+        if former:
+            _log.info(
+                f"It began with other defaults for {', '.join(former)}, and keeps them; delete it to have today's"
+            )
+        self._objective |= former
+        return found | {"objective": former}
 
     def keep(self, progress: Progress, step: Step) -> Path | None:
         """Gives the picture so far, if it could be written."""
         start, saved = monotonic(), None
         if progress.steps > self._written and (state := progress.state) and state.losses and state.is_whole:
             with self._or_else("the run goes on without a checkpoint"):
-                checkpoint.write(self.checkpoint, self._run, progress)
+                checkpoint.write(self.checkpoint, self._run, self._objective, progress)
                 self._written = progress.steps
         with self._or_else("the picture so far is not kept up to date"):
             saved = step.save(self.picture)

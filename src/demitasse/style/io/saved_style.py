@@ -3,6 +3,7 @@
 It has a tensor `"SIDE/LAYER"`, the Gram matrix with the painting at a long side of SIDE, for each halving of the size
 that it was saved at. Its metadata are `format`, `version`, `backbone`, `pooling` and `proportions`. From version 2 it
 also has the tensor `painting`, the bytes of a PNG, for all other sizes and options; and `checksum`, of its tensors.
+From version 3 the metadata have `border`: the pixels of mirrored padding with which the matrices were taken.
 """
 
 import hashlib
@@ -20,11 +21,11 @@ from torch import Tensor
 from demitasse._support.errors import InputError
 from demitasse._support.files import replacing
 from demitasse._support.images import Source
-from demitasse.style.io.colours import Size
+from demitasse.style.io.tensors import Size
 
 ENDING = ".safetensors"
 LARGEST_PAINTING = 4096  # Its long side in the file.
-_FORMAT, _VERSION = "demitasse-style", 2
+_FORMAT, _VERSION = "demitasse-style", 3
 
 
 def is_saved(source: Source) -> bool:
@@ -45,12 +46,18 @@ class SavedStyle:
     pooling: str
     proportions: Size
     painting: Image.Image | None
+    border: int
 
     def write(self, path: Path) -> None:
         assert self.painting
         self.painting.save(png := io.BytesIO(), "PNG", compress_level=3)
         tensors = self.grams | {"painting": torch.frombuffer(png.getbuffer(), dtype=torch.uint8)}
-        about = {"format": _FORMAT, "version": str(_VERSION), "checksum": _checksum(tensors)}
+        about = {
+            "format": _FORMAT,
+            "version": str(_VERSION),
+            "checksum": _checksum(tensors),
+            "border": str(self.border),
+        }
         about |= {"backbone": self.backbone, "pooling": self.pooling, "proportions": "{}x{}".format(*self.proportions)}
         with replacing(path) as file:
             file.write(safetensors.torch.save(tensors, about))
@@ -70,7 +77,7 @@ class SavedStyle:
             painting = Image.open(io.BytesIO(tensors.pop("painting").numpy().tobytes()), formats=["PNG"])
         if min(width, height) < 1 or (painting and max(painting.size) > LARGEST_PAINTING):
             return None
-        return cls(tensors, about["backbone"], about["pooling"], (width, height), painting)
+        return cls(tensors, about["backbone"], about["pooling"], (width, height), painting, int(about.get("border", 0)))
 
     @classmethod
     def read(cls, path: Path) -> "SavedStyle":

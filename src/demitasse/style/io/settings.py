@@ -19,7 +19,7 @@ from demitasse.options import BACKBONES, StyleOptions, as_list
 FINISHED, UNFINISHED, SHEET = "picture", "unfinished", "sheet"
 _FORMAT, _FORMAT_VERSION = "demitasse-settings", 1
 # Those that name files, or only say how a run is managed.
-_UNRECORDED = "mask backbone_weights like config device resume checkpoint_every save_every overwrite"
+_UNRECORDED = "mask protect backbone_weights like config device resume checkpoint_every save_every overwrite"
 RECORDED = [field.name for field in dataclasses.fields(StyleOptions) if field.name not in _UNRECORDED.split()]
 
 
@@ -31,7 +31,7 @@ class NewerSettings(InputError):
 class Settings:
     options: dict[str, Any]  # Defaults too, which may change. A backbone or a start that is a file is left out.
     chosen: list[str]  # The options that were not at their defaults.
-    inputs: dict[str, list[str]]  # Digests, for `content`, `style`, `mask`, `init` and `backbone`.
+    inputs: dict[str, list[str]]  # Digests, for `content`, `style`, `mask`, `protect`, `init` and `backbone`.
     device: str
     pixels: str | None = None  # A digest of the photograph as it was painted, which outlives a change of its tags.
     kind: str = UNFINISHED

@@ -1,9 +1,11 @@
 """A style: a painting, or the statistics that were saved from one."""
 
 import functools
+import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
@@ -12,24 +14,63 @@ from torch import Tensor
 from demitasse._support import decoding, images
 from demitasse._support.errors import InputError
 from demitasse._support.images import Source
-from demitasse.options import StyleOptions
-from demitasse.style.features.backbone import PROBE
+from demitasse.backends.pool import CPU
+from demitasse.options import StyleOptions, as_list
+from demitasse.style import colours
+from demitasse.style.colours import Moments
 from demitasse.style.features.encoder import Encoder
-from demitasse.style.io import colours, saved_style
+from demitasse.style.io import saved_style, tensors
 from demitasse.style.io.canvas import Proportions, check_sides
-from demitasse.style.io.colours import Palette, Size
 from demitasse.style.io.saved_style import SavedStyle
+from demitasse.style.io.tensors import Size
+from demitasse.style.losses import hypercolumns
 from demitasse.style.losses.gram import style_grams
-from demitasse.style.losses.term import Grams, Region
+from demitasse.style.losses.neighbors import CANDIDATES
+from demitasse.style.losses.term import Region
 from demitasse.style.tiling.memory_plan import decoding_room
 from demitasse.style.tiling.tiled_encoder import TiledEncoder
 
 MOST_STYLES = 500  # In one picture. A JPEG has room for the digests of not many more.
+_log = logging.getLogger(__name__)
 
 
-def _grams(painting: Image.Image, tiled: TiledEncoder, size: Size, palette: Palette | None = None) -> Grams:
-    x, alpha = colours.colours_and_alpha(painting, size, tiled.encoder.backbone.device)
-    return style_grams(tiled, Palette.of(painting).moved_to(palette, x) if palette else x, alpha)
+class Request(NamedTuple):
+    """What a run wants of a style at one size."""
+
+    tiled: TiledEncoder
+    reduction: int = 1
+    moments: Moments | None = None  # To recolour the painting with.
+    hypercolumns: int = 0
+
+    @classmethod
+    def of(cls, tiled: TiledEncoder, reduction: int, content: Tensor | None, options: StyleOptions) -> "Request":
+        moments = Moments.of(content) if content is not None and options.colors == "match" else None
+        return cls(tiled, reduction, moments, CANDIDATES if options.method == "neighbors" else 0)
+
+
+def _region(painting: Image.Image, request: Request) -> Region:
+    tiled, size = request.tiled, tensors.reduced(painting.size, request.reduction)
+    x, alpha = tensors.colours_and_alpha(painting, size, tiled.encoder.backbone.device)
+    x = Moments.of(x, alpha).moved_to(request.moments, x) if request.moments else x
+    region = Region(style_grams(tiled, x, alpha), colours=colours.sample(x, alpha))
+    if request.hypercolumns and len(sampled := hypercolumns.sample(tiled, x, alpha, request.hypercolumns)):
+        return region._replace(hypercolumns=sampled)
+    return region
+
+
+def _blended(own: Sequence[Region], shares: Sequence[float]) -> Region:
+    """Its samples have rows of each style by its share. It has no colours if one of the styles lacks them."""
+    pairs = [(region, share) for region, share in zip(own, shares, strict=True) if share]
+    if len(pairs) == 1:
+        return pairs[0][0]
+    grams = {layer: torch.stack([r.grams[layer] * share for r, share in pairs]).sum(0) for layer in own[0].grams}
+    samples = [colours.thinned(r.colours, share) for r, share in pairs if r.colours is not None]
+    vectors = [region.hypercolumns for region, _ in pairs if region.hypercolumns is not None]
+    return Region(
+        grams,
+        colours=torch.cat(samples) if len(samples) == len(pairs) else None,
+        hypercolumns=torch.cat(vectors) if vectors else None,
+    )
 
 
 class Painting:
@@ -39,27 +80,32 @@ class Painting:
         self._source, self._room = source, room
         self._image = images.open_picture(source, side, "style", room)
         self.size, self.fingerprint = self._image.size, images.digest(self._image)
-        self._cached_grams = functools.lru_cache(16)(functools.partial(_grams, self._image))
+        self._cached_region = functools.lru_cache(16)(functools.partial(_region, self._image))
 
-    def grams(self, tiled: TiledEncoder, reduction: int, palette: Palette | None = None) -> Grams:
-        """With a `palette`, those of the painting in these colours."""
-        size = colours.reduced(self.size, reduction)
-        if palette:
-            return _grams(self._image, tiled, size, palette)
-        return self._cached_grams(tiled.for_pixels(size[0] * size[1]), size)
+    def region(self, request: Request) -> Region:
+        tiled = request.tiled.for_painting(math.prod(tensors.reduced(self.size, request.reduction)))
+        request = request._replace(tiled=tiled)
+        is_kept = not (
+            request.moments or request.hypercolumns
+        )  # The one differs for each photograph; the other is large.
+        return self._cached_region(request) if is_kept else _region(self._image, request)
+
+    def colours(self, reduction: int) -> Tensor | None:
+        return colours.sample(*tensors.colours_and_alpha(self._image, tensors.reduced(self.size, reduction), CPU))
 
     def save(self, path: Path, tiled: TiledEncoder, options: StyleOptions) -> None:
         reductions = [1 << n for n in range((min(self.size) // tiled.encoder.stride).bit_length())]
         grams = {
             f"{round(max(self.size) / reduction)}/{layer}": matrix[0].cpu()
             for reduction in reductions
-            for layer, matrix in self.grams(tiled, reduction).items()
+            for layer, matrix in self.region(Request(tiled, reduction)).grams.items()
         }
         side = min(max(images.size_of(self._source, "style")), saved_style.LARGEST_PAINTING)
         whole = images.open_picture(self._source, side, "style", self._room)
         if whole.mode == "RGBA":  # What was erased from the painting is not to be in the file.
             whole.paste(0, mask=whole.getchannel("A").point(lambda alpha: 255 * (alpha == 0)))
-        SavedStyle(grams, tiled.encoder.backbone.fingerprint(), options.pooling, whole.size, whole).write(path)
+        backbone = tiled.encoder.backbone.fingerprint()
+        SavedStyle(grams, backbone, options.pooling, whole.size, whole, tiled.tiling.border).write(path)
 
 
 class Statistics:
@@ -76,7 +122,10 @@ class Statistics:
             raise InputError(f"{self._name} was saved with another backbone or pooling: save it again")
         if options.colors == "match":
             raise InputError(f"colors='match' needs the painting, which {self._name} is too old to hold: save it again")
-        self.grams(TiledEncoder(encoder), 1)
+        self.region(Request(TiledEncoder(encoder)))
+        if options.palette_weight or options.method == "neighbors":
+            lacking = "palette or neighbors" if options.method == "neighbors" else "palette"
+            _log.info(f"Painting with no {lacking} term, which {self._name} is too old for: save it again to have it")
 
     @functools.cached_property
     def _painting(self) -> Painting | None:
@@ -87,18 +136,22 @@ class Statistics:
             return Painting(image, self._side, self._room)
 
     def _stored(self, encoder: Encoder, layer: str, side: int) -> Tensor | None:
-        matrix, channels = self._saved.grams.get(f"{side}/{layer}"), encoder.backbone.shape(layer, PROBE, PROBE)[0]
+        matrix, channels = self._saved.grams.get(f"{side}/{layer}"), encoder.channels[layer]
         if not self._fits or matrix is None or matrix.shape != (channels, channels) or not matrix.isfinite().all():
             return None
         return matrix[None].to(encoder.backbone.device, torch.float32)
 
-    def grams(self, tiled: TiledEncoder, reduction: int, palette: Palette | None = None) -> Grams:
-        side, layers = round(self._side / reduction), tiled.encoder.style_layers
+    def region(self, request: Request) -> Region:
+        tiled, side = request.tiled, round(self._side / request.reduction)
+        layers = tiled.encoder.style_layers
         found = {layer: matrix for layer in layers if (matrix := self._stored(tiled.encoder, layer, side)) is not None}
-        if len(found) == len(layers) and not palette:
-            return found
         if self._painting:
-            return self._painting.grams(tiled, reduction, palette)
+            is_plain = not (request.moments or request.hypercolumns) and tiled.tiling.border == self._saved.border
+            if is_plain and len(found) == len(layers):
+                return Region(found, colours=self._painting.colours(request.reduction))
+            return self._painting.region(request)
+        if len(found) == len(layers):
+            return Region(found)
         raise InputError(
             f"{self._name} has nothing for {next(layer for layer in layers if layer not in found)} with the painting at"
             f" {side} px; it was saved at {max(self._saved.proportions)} px: save it again, and it works at any size"
@@ -128,11 +181,17 @@ class StyleSet:
         self.sources, self._blend, self._options = sources, list[float](blend), options
         # Their headers are read, so that a bad file is found before the backbone is downloaded.
         self.proportions = [_proportions(source, options) for source in sources]
-        others = {"mask": options.mask, "init": [options.init] * options.has_start_picture}
+        others = {
+            "mask": options.mask,
+            "protect": as_list(options.protect),
+            "init": [options.init] * options.has_start_picture,
+        }
         for role, source in ((role, source) for role, own in others.items() for source in own):
-            images.size_of(source, "start" if role == "init" else role)
+            images.size_of(source, "start" if role == "init" else "mask")
         self.digests = {role: list(map(images.digest, own)) for role, own in ({"style": sources} | others).items()}
-        self.inputs = images.files_of(*sources, *options.mask, options.init, options.backbone, options.backbone_weights)
+        self.inputs = images.files_of(
+            *sources, *options.mask, options.protect, options.init, options.backbone, options.backbone_weights
+        )
         self._opened: dict[int, list[Painting | Statistics]] = {}
 
     def opened(self, size: int, encoder: Encoder) -> list[Painting | Statistics]:
@@ -150,10 +209,17 @@ class StyleSet:
             ]
         return self._opened[size]
 
-    def regions(self, grams: Sequence[Grams], masks: Sequence[Tensor]) -> list[Region]:
-        """From each style's statistics: a region for each mask, or one with their blend."""
-        pairs = list(zip(grams, self._blend, strict=True))
+    def regions(
+        self, styles: Sequence[Painting | Statistics], request: Request, masks: Sequence[Tensor]
+    ) -> list[Region]:
+        """A region for each mask, or one with the blend of the `styles`, which were `opened`."""
+        own = [
+            style.region(request._replace(hypercolumns=math.ceil(request.hypercolumns * share)))
+            for style, share in zip(styles, self._blend, strict=True)
+        ]
         if len(masks) > 1:
-            return [Region(own, mask, share * len(masks)) for (own, share), mask in zip(pairs, masks, strict=True)]
-        mixed = {layer: torch.stack([own[layer] * share for own, share in pairs]).sum(0) for layer in grams[0]}
-        return [Region(mixed, masks[0] if masks else None)]
+            return [
+                region._replace(mask=mask, weight=share * len(masks))
+                for region, share, mask in zip(own, self._blend, masks, strict=True)
+            ]
+        return [_blended(own, self._blend)._replace(mask=masks[0] if masks else None)]

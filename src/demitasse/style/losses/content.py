@@ -18,9 +18,11 @@ from demitasse.style.tiling.tiles import Tile
 class Content(Term):
     """`|F - Fc|² / |Fc|²` at one layer."""
 
-    def __init__(self, layer: str, stride: int, target: dict[Tile, Tensor], weight: float) -> None:
+    follows_content = True
+
+    def __init__(self, layer: str, stride: int, target: dict[Tile, Tensor], weights: Tensor) -> None:
         self.layer, self._stride = layer, stride
-        self._target, self._weight = target, weight
+        self._target, self._weights = target, weights
 
     @classmethod
     def cost(cls, encoder: Encoder, options: StyleOptions) -> Cost:
@@ -32,21 +34,25 @@ class Content(Term):
             return []
         encoder, shares = tiled.encoder, tiled.encoder.content_layers
         own: dict[str, dict[Tile, Tensor]] = {layer: {} for layer in shares}
-        squares = {layer: targets.content.new_zeros(()) for layer in shares}
+        squares = {layer: targets.content.new_zeros(len(targets.content)) for layer in shares}
         for tile in tiled.tiles(targets.height, targets.width):
-            for layer, features in encoder.backbone.features(targets.content[tile.seen], shares).items():
-                own[layer][tile] = features[tile.own(encoder.fields[layer].stride)].to(torch.float32, copy=True)
-                squares[layer] += torch.linalg.vector_norm(own[layer][tile], dim=1).square().sum()
+            for layer, features in encoder.backbone.features(tile.seen_in(targets.content), shares).items():
+                own[layer][tile] = features[tile.own(encoder.fields[layer].stride)].to(targets.content, copy=True)
+                squares[layer] += torch.linalg.vector_norm(own[layer][tile], dim=1).square().sum((1, 2))
         tiled.ranks.add_up(list(squares.values()))
+        weights = {layer: options.content_weight * share / squares[layer] for layer, share in shares.items()}
         return [
-            cls(layer, encoder.fields[layer].stride, own[layer], options.content_weight * share / total)
-            for layer, share in shares.items()
-            if (total := squares[layer].item())
+            cls(layer, encoder.fields[layer].stride, own[layer], weights[layer].nan_to_num(posinf=0))
+            for layer in shares
         ]
+
+    @property
+    def sum_shapes(self) -> list[tuple[int, ...]]:
+        return [(1,)]
 
     def sums(self, features: Tensor, tile: Tile) -> Sequence[Tensor]:
         (own,) = boxes(features, (tile.own(self._stride), None))
         return [squared_distance(own, self._target[tile])]
 
     def loss(self, sums: Sequence[Tensor]) -> Tensor:
-        return self._weight * sums[0]
+        return (self._weights * sums[0]).sum()

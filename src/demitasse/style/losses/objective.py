@@ -7,25 +7,50 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from demitasse._support.errors import InputError
 from demitasse.backends.geometry import round_up
 from demitasse.options import StyleOptions
 from demitasse.style.features.encoder import Encoder
+from demitasse.style.losses.anchor import Anchor
 from demitasse.style.losses.content import Content
+from demitasse.style.losses.detail import Detail
 from demitasse.style.losses.gram import GramStyle
-from demitasse.style.losses.term import Targets, Term
+from demitasse.style.losses.join import Join
+from demitasse.style.losses.neighbors import Neighbors
+from demitasse.style.losses.palette import Palette
+from demitasse.style.losses.term import CELL, Targets, Term
 from demitasse.style.losses.total_variation import TotalVariation
 from demitasse.style.tiling.memory_plan import Cost
 from demitasse.style.tiling.tiled_encoder import TiledEncoder
-from demitasse.style.tiling.tiles import Tile
+from demitasse.style.tiling.tiles import Tile, Tiling
 
-KINDS: tuple[type[Term], ...] = TotalVariation, Content, GramStyle
+KINDS: tuple[type[Term], ...] = TotalVariation, Content, GramStyle, Neighbors, Detail, Palette, Anchor, Join
+_BORDER = 16  # All that the shallow layers see, which draw the frame.
+
+
+def tiling_of(encoder: Encoder, options: StyleOptions) -> Tiling:
+    """With the margin and the border that the terms need, and no limit on memory."""
+    stride, margin = math.lcm(encoder.stride, CELL), max(kind.cost(encoder, options).margin for kind in KINDS)
+    if margin == math.inf:
+        if options.seamless:
+            raise InputError("seamless needs a backbone none of whose layers sees the whole picture")
+        return Tiling(stride)
+    margin = round_up(int(margin), stride)
+    border = min(round_up(_BORDER, stride), margin) if options.padding == "reflect" or options.seamless else 0
+    return Tiling(stride, margin, border=border, wraps=options.seamless)
 
 
 def total_cost(encoder: Encoder, options: StyleOptions) -> Cost:
-    """Of the backbone and all the terms, with a margin that is a multiple of the stride."""
-    margins, image_bytes, tile_bytes = zip(*(kind.cost(encoder, options) for kind in KINDS), strict=True)
-    margin = math.inf if math.inf in margins else round_up(int(max(margins)), encoder.stride)
-    return Cost(margin, sum(image_bytes), sum(tile_bytes) + encoder.backbone.bytes_per_pixel(encoder.fields))
+    """Of the backbone and all the terms."""
+    _, image_bytes, tile_bytes, fixed_bytes = zip(*(kind.cost(encoder, options) for kind in KINDS), strict=True)
+    margin = tiling_of(encoder, options).margin
+    own = encoder.backbone.bytes_per_pixel(encoder.fields)
+    return Cost(margin, sum(image_bytes), sum(tile_bytes) + own, sum(fixed_bytes))
+
+
+def terms_of(tiled: TiledEncoder, targets: Targets, options: StyleOptions, follows_content: bool) -> list[Term]:
+    kinds = [kind for kind in KINDS if kind.follows_content == follows_content]
+    return [term for kind in kinds for term in kind.build(tiled, targets, options)]
 
 
 class Objective:
@@ -33,6 +58,7 @@ class Objective:
 
     def __init__(self, tiled: TiledEncoder, height: int, width: int, terms: Sequence[Term]) -> None:
         self._backbone, self.ranks, self.tiles = tiled.encoder.backbone, tiled.ranks, tiled.tiles(height, width)
+        self.wraps = tiled.tiling.wraps
         self.is_cut = height * width > tiled.tiling.most_pixels  # For want of memory.
 
         def size(term: Term) -> int:
@@ -62,14 +88,19 @@ class Objective:
 
     def _recorded(self, image: Tensor, tile: Tile) -> tuple[Tensor, list[Tensor]]:
         with torch.enable_grad():
-            seen = image[tile.seen].detach().requires_grad_()
+            seen = tile.seen_in(image).detach().requires_grad_()
             return seen, self._sums(seen, tile)
 
     def _added_up(self, image: Tensor, tiles: Sequence[Tile]) -> list[Tensor]:
         totals = [image.new_zeros(shape) for term in self.terms for shape in term.sum_shapes]
         for tile in tiles:
-            _add_to(totals, self._sums(image[tile.seen], tile))
+            _add_to(totals, self._sums(tile.seen_in(image), tile))
         return totals
+
+    def differentiable(self, images: Tensor) -> Tensor:
+        """The sum of a batch's losses, under the caller's autograd. There must be one tile."""
+        (tile,) = self.tiles
+        return self._loss(self._sums(tile.seen_in(images), tile))
 
     @torch.no_grad()
     def __call__(self, image: Tensor) -> Tensor:
@@ -90,7 +121,7 @@ class Objective:
         by_totals, gradient = torch.autograd.grad(loss, totals), torch.zeros_like(image)
         for tile in self.tiles:
             seen, sums = recorded.pop() if recorded else self._recorded(image, tile)
-            gradient[tile.seen] += torch.autograd.grad(sums, seen, by_totals)[0]
+            tile.add_gradient(gradient, torch.autograd.grad(sums, seen, by_totals)[0])
         self.ranks.add_up([gradient])
         return loss.detach(), gradient
 

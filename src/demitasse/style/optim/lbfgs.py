@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from demitasse.style.optim import preconditioner
+from demitasse.style.optim.preconditioner import Guess, weigh
 
 HISTORY = 6  # Longer ones converge no faster.
 _FIRST_STEP = 0.03  # Root mean square, in units of the pixels.
@@ -41,12 +41,12 @@ class State:
         return cls(x, torch.zeros_like(x), x.new_zeros(()), *rings, x.new_zeros(history, history))
 
 
-def _direction(state: State, gradient: Tensor, weights: Tensor) -> Tensor:
+def _direction(state: State, gradient: Tensor, guess: Guess) -> Tensor:
     """The inverse Hessian times the gradient, which is overwritten. L-BFGS's two loops are triangular solves."""
     history = len(state.steps)
     count, oldest = min(state.pairs, history), state.pairs % history if state.pairs > history else 0
     if not count:
-        smooth = preconditioner.apply(gradient, weights)
+        smooth = guess.times(gradient)
         return smooth.mul_(_FIRST_STEP / smooth.square().mean().sqrt().clamp(min=1e-30))
     steps, changes = state.steps[:count], state.changes[:count]
     upper = state.products[:count, :count].roll((-oldest, -oldest), (0, 1))
@@ -56,9 +56,9 @@ def _direction(state: State, gradient: Tensor, weights: Tensor) -> Tensor:
 
     alpha = solve(upper, steps @ gradient.flatten(), True)
     gradient.view(-1).addmv_(changes.T, alpha, beta=state.scale, alpha=-state.scale)
-    guess = preconditioner.apply(gradient, weights).reshape(-1)
-    beta = solve(upper.T, state.products.diagonal()[:count] * alpha - changes @ guess, False)
-    return guess.addmv_(steps.T, beta).view_as(gradient)
+    guessed = guess.times(gradient).reshape(-1)
+    beta = solve(upper.T, state.products.diagonal()[:count] * alpha - changes @ guessed, False)
+    return guessed.addmv_(steps.T, beta).view_as(gradient)
 
 
 def _remember(state: State, step: Tensor, change: Tensor) -> None:
@@ -74,9 +74,9 @@ def _free(state: State) -> Tensor:
     return bound.ne_(state.x)
 
 
-def _trial(state: State, weights: Tensor) -> Tensor:
+def _trial(state: State, guess: Guess) -> Tensor:
     free = _free(state)
-    direction = _direction(state, (free * state.gradient).contiguous(), weights)
+    direction = _direction(state, (free * state.gradient).contiguous(), guess)
     return torch.addcmul(state.x, direction, free, value=-state.length, out=direction).clamp_(0, 1)
 
 
@@ -88,11 +88,11 @@ def _retreat(state: State, loss: float, slope: float) -> None:
     state.losses.append(state.losses[-1])
 
 
-def _advance(state: State, evaluate: Evaluate) -> None:
-    energy, weights = preconditioner.weigh(state.energy, state.gradient)
-    value, gradient = evaluate(trial := _trial(state, weights))
+def _advance(state: State, evaluate: Evaluate, wraps: bool) -> None:
+    energy, guess = weigh(state.energy, state.gradient, wraps)
+    value, gradient = evaluate(trial := _trial(state, guess))
     change = (gradient - state.gradient).mul_(_free(state))
-    norm, step = preconditioner.norm(change, weights), (trial - state.x).flatten()
+    norm, step = guess.norm(change), (trial - state.x).flatten()
     dots = [value, step @ change.flatten(), norm, step @ state.gradient.flatten()]
     loss, curvature, stiffness, slope = torch.stack(dots).tolist()  # The one wait for a GPU.
     state.is_whole, state.energy = False, energy
@@ -107,12 +107,12 @@ def _advance(state: State, evaluate: Evaluate) -> None:
     state.is_whole = True
 
 
-def minimise(evaluate: Evaluate, state: State) -> Iterator[State]:
+def minimise(evaluate: Evaluate, state: State, wraps: bool = False) -> Iterator[State]:
     """Yield the state after each evaluation, for ever."""
     if not state.losses:
         loss, state.gradient = evaluate(state.x)
         state.losses.append(loss.item())
         yield state
     while True:
-        _advance(state, evaluate)
+        _advance(state, evaluate, wraps)
         yield state

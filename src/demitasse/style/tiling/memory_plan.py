@@ -19,7 +19,7 @@ _HOST_BYTES = 760e6 + 300e6 * (torch.version.cuda is not None) + 130e6
 _GPU_BYTES = 350e6  # Reasoned: the weights in two types, the workspaces of cuDNN and cuBLAS, and their kernels.
 # For each pixel of the image, apart from the features:
 _RESTING = 52  # During an evaluation: two images, their gradients, and the opened files.
-_STEPPING = 64  # More than that between evaluations, when the tiles' memory is free.
+_STEPPING = 60  # More than that between evaluations, when the tiles' memory is free.
 _MASKED = 48  # With masks: the photograph, and the image as it shows.
 _PAIR = 24  # For each step in the optimiser's history.
 _SMALL_RUN = 20e6  # What a picture of 128 px takes.
@@ -32,6 +32,7 @@ class Cost(NamedTuple):
     margin: float  # How far past a tile it sees, in pixels. Infinite if tiles cannot be exact.
     image_bytes: float = 0.0  # For each pixel of the image, all the time.
     tile_bytes: float = 0.0  # For each pixel that a tile sees, during an evaluation.
+    fixed_bytes: float = 0.0
 
 
 class MemoryPlan(NamedTuple):
@@ -80,7 +81,8 @@ def _choices(pixels: int, least: int) -> Iterator[tuple[int, int, bool]]:
 def plan_memory(
     available: float, pixels: int, style_pixels: int, cost: Cost, options: StyleOptions, device: torch.device
 ) -> MemoryPlan:
-    held = _fixed_bytes(device) + pixels * (_RESTING + cost.image_bytes + (_MASKED if options.mask else 0))
+    held = _fixed_bytes(device) + cost.fixed_bytes
+    held += pixels * (_RESTING + cost.image_bytes + (_MASKED if options.mask else 0))
     # While its statistics are taken, a painting has the place of the optimiser's images.
     held += max(32 * style_pixels - _RESTING * pixels, 0)
     least = max(pixels, style_pixels) if cost.margin == math.inf else min(_LEAST_TILE, pixels)
@@ -93,7 +95,7 @@ def plan_memory(
     is_capped = available == options.max_bytes
     limit = f"max_memory is {options.max_memory}" if is_capped else f"{available / 1e9:.1f} GB is free"
     whole = ", as this backbone cannot work in tiles" if cost.margin == math.inf else ""
-    fits_smaller = available > _fixed_bytes(device) + _SMALL_RUN
+    fits_smaller = available > _fixed_bytes(device) + cost.fixed_bytes + _SMALL_RUN
     advice = "choose a smaller size" if fits_smaller else "raise it" if is_capped else "close other programs"
     needs = f"size {options.size} needs about {math.ceil(need / 1e8) / 10} GB of memory{whole}"
     raise InputError(f"{needs}, but {limit}: {advice}")

@@ -18,7 +18,7 @@ class TiledEncoder(NamedTuple):
         """This process's."""
         return self.ranks.share(self.tiling.tiles(height, width))
 
-    def for_pixels(self, pixels: int) -> "TiledEncoder":
-        """The same for an image of this size, but equal to all others that have room for it."""
-        has_room = pixels <= self.tiling.most_pixels
-        return self._replace(tiling=self.tiling._replace(most_pixels=math.inf)) if has_room else self
+    def for_painting(self, pixels: int) -> "TiledEncoder":
+        """The same for a painting of this size, which does not wrap. It equals all others that have room for it."""
+        most = math.inf if pixels <= self.tiling.most_pixels else self.tiling.most_pixels
+        return self._replace(tiling=self.tiling._replace(most_pixels=most, wraps=False))

@@ -1,0 +1,1 @@
+"""The backbone and the objective as `nn.Module`s, for people's own training."""
