@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test test-all test-exhaustive test-latest test-windows test-arm lint quick-tests slow-tests bench bench-nets bench-corners bench-style gpu-check schema
+.PHONY: demo test test-all test-exhaustive test-latest test-windows test-arm lint quick-tests slow-tests bench bench-nets bench-corners bench-style bench-looks pictures gpu-check schema
 
 demo: .venv/installed
 	mkdir -p out
@@ -55,7 +55,7 @@ test-windows:
 test-arm:
 	$(call on_port,arm,$(ARM_TESTS))
 
-bench: .venv/installed-bench bench-style $(if $(DEMITASSE_TEST_DATA),bench-nets bench-corners)
+bench: .venv/installed-bench bench-style bench-looks $(if $(DEMITASSE_TEST_DATA),bench-nets bench-corners)
 	$(BIN)/python -m benchmarks.layers
 	$(BIN)/python -m benchmarks.layers.norms
 	$(BIN)/python -m benchmarks.layers.drawn
@@ -70,6 +70,13 @@ bench-corners: .venv/installed-bench .venv/installed-test
 
 bench-style: .venv-style/installed
 	.venv-style/bin/python -m benchmarks.style $(ARGS)
+
+bench-looks: .venv/installed-bench
+	$(BIN)/python -m benchmarks.looks $(ARGS)
+
+# Those of the README and the guide.
+pictures: .venv/installed-bench
+	$(BIN)/python -m benchmarks.looks.gallery $(ARGS)
 
 schema: .venv/installed-test
 	$(BIN)/python -m grpc_tools.protoc -Isrc --descriptor_set_out=src/demitasse/net/formats/caffe.binpb demitasse/net/formats/caffe.proto

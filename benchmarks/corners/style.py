@@ -27,6 +27,10 @@ def _step(content=PICTURES[0], style=PICTURES[1], steps=6, **options):
 def rows(folder):
     left, two = np.tile(np.arange(600) < 250, (400, 1)), PICTURES[::-1]
     cases = {
+        "`neighbors`": {"method": "neighbors"},
+        "a protected part": {"protect": left},
+        "a light touch": {"style_weight": 5},
+        "seamless": {"seamless": True},
         "a blend": {"style": two},
         "one mask": {"mask": left},
         "a mask for each of two styles": {"style": two, "mask": [left, ~left]},

@@ -1,4 +1,4 @@
-"""Times style transfer beside its peers: `python -m benchmarks.style [steps] [start] [SIZE ...]`.
+"""Times style transfer beside its peers: `python -m benchmarks.style [steps] [start] [features] [SIZE ...]`.
 
 It needs neural-style installed beside this package. A SIZE is a whole run beside the baseline. Parts that are not
 named keep their figures.
@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.report import OURS, machine
-from benchmarks.style import tables
+from benchmarks.style import modules, tables
 from benchmarks.style.runs import PICTURES
 from benchmarks.style.watching import watch
 from demitasse.style.features import weights
@@ -81,11 +81,13 @@ def main(parts):
     watch(_command(OURS, 64, 2, None))  # Fills the caches.
     with tempfile.TemporaryDirectory() as name:
         _write_weights(folder := Path(name))
-        for part in parts or ["steps", "start", *map(str, SIZES)]:
+        for part in parts or ["steps", "start", "features", *map(str, SIZES)]:
             if part == "steps":
                 data["steps"] = [*(_steps(size, folder) for size in SIZES), _steps(512, folder, AVX2)]
             elif part == "start":
                 data["start"] = _start(folder)
+            elif part == "features":
+                data["features"] = list(modules.rows())
             else:
                 data["runs"][part] = {
                     OURS: _whole_run(OURS, int(part), 0),

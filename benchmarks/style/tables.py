@@ -41,6 +41,18 @@ def _start(data):
     return f"{ours:.1f} s, which is {ours / peer:.0%} of neural-style's {peer:.1f} s."
 
 
+def _features(data):
+    rows = [
+        [
+            *("×".join(map(str, row["shape"])), duration(row[OURS])),
+            f"{duration(row['torchvision'])} ({row['torchvision'] / row[OURS]:.2f}×)",
+            *(f"{error:.0e}" for error in row["errors"]),
+        ]
+        for row in data["features"]
+    ]
+    return table(["batch", OURS, "torchvision", "features differ by", "gradients by"], rows)
+
+
 def _by_size(data):
     return sorted(data["runs"].items(), key=lambda item: int(item[0]))
 
@@ -72,6 +84,6 @@ def _chart(data):
 
 
 def write(data):
-    sections = {"steps": _steps, "memory": _memory, "start": _start, "runs": _runs}
+    sections = {"steps": _steps, "memory": _memory, "start": _start, "runs": _runs, "features": _features}
     fill("style-speed.md", machine=data["machine"], **{name: section(data) for name, section in sections.items()})
     _chart(data)
