@@ -53,6 +53,9 @@ if __name__ == "__main__":
     parser.add_argument("--side", type=int, default=128, help="of a crop, a multiple of 4 from 16")
     options = parser.parse_args()
     paths = sorted(path for path in options.photographs.iterdir() if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
+    if not paths:
+        parser.error(f"{options.photographs} has no photographs")
+    options.output.parent.mkdir(parents=True, exist_ok=True)
     device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
 
     net = style_net().to(device, memory_format=torch.channels_last)

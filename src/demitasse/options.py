@@ -3,11 +3,11 @@
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Literal, TypedDict, get_args
+from typing import Any, ClassVar, Literal, TypedDict, get_args
 
 from demitasse._support.errors import InputError
 
@@ -73,6 +73,8 @@ def _number(name: str, value: Any, least: float = 0, most: float = _LARGEST_WEIG
 def _size(value: Any) -> int | str:
     if isinstance(value, str) and (sides := re.fullmatch(r"\s*(\d{1,9})\s*[xX×]\s*(\d{1,9})\s*", value)):
         return "x".join(str(_integer("each side of size", int(side), 1, LARGEST_SIZE)) for side in sides.groups())
+    if isinstance(value, list | tuple):
+        raise TypeError(f"size must be a number, or text such as '640x480' with the width first; got {value!r}")
     size = _parsed("size", value, "full", int)
     return size if size == "full" else _integer("size", size, 1, LARGEST_SIZE)
 
@@ -98,7 +100,10 @@ def _shares(name: str, weights: Sequence[Any]) -> list[float]:
 
 def layer_shares(name: str, layers: Layers) -> dict[str, float]:
     """From `"a,b:2"`, `["a", "b:2"]` or `{"a": 1, "b": 2}`."""
-    pairs = layers.items() if isinstance(layers, Mapping) else [(*item.rsplit(":", 1), 1) for item in _items(layers)]
+    items: list[Any] = _items(layers) if isinstance(layers, Iterable) else [layers]
+    if not all(isinstance(item, str) for item in items):
+        raise TypeError(f"{name} must be names, such as relu2_2, got {layers!r}")
+    pairs = layers.items() if isinstance(layers, Mapping) else [(*item.rsplit(":", 1), 1) for item in items]
     shares = _shares(name, [pair[1] for pair in pairs])
     found: dict[str, float] = {}
     for pair, share in zip(pairs, shares, strict=True):
@@ -110,6 +115,8 @@ def layer_shares(name: str, layers: Layers) -> dict[str, float]:
 @dataclass(frozen=True)
 class StyleOptions:
     """New options go at the end, as these can be given by position."""
+
+    given: ClassVar[frozenset[str]] = frozenset()  # Which ones a user set, if only to their defaults: see `of`.
 
     size: int | str = _option(
         512,
@@ -222,9 +229,19 @@ class StyleOptions:
         "reflect", NETWORK, Padding, "What the network sees past the picture's edges. Zeros leave a dull frame."
     )
     protect: Any = _option(
-        None, MASKS, str, "PICTURE", "A mask of where to keep the photograph's shapes and colours, as for a face."
+        None,
+        MASKS,
+        list[Path],
+        "PICTURE",
+        "A mask of where to keep the photograph's shapes and colours, as for a face: one, or several.",
     )
     seamless: bool = _option(False, LOOK, bool, "", "Make opposite edges join, so that the picture can be tiled.")
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "StyleOptions":
+        options = cls(**given)
+        object.__setattr__(options, "given", frozenset(name for name, value in given.items() if value is not None))
+        return options
 
     def __post_init__(self) -> None:
         for name, value in self._normalised().items():
@@ -258,7 +275,7 @@ class StyleOptions:
             if getattr(self, name) is not None:
                 found[name] = layer_shares(name, getattr(self, name))
         found["blend"] = None if self.blend is None else _shares("blend", _items(self.blend))
-        return found | {"mask": as_list(self.mask)}
+        return found | {"mask": as_list(self.mask), "protect": as_list(self.protect)}
 
     @property
     def exact_size(self) -> tuple[int, int] | None:

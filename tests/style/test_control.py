@@ -13,7 +13,9 @@ import torch
 from PIL import Image
 
 import demitasse as dt
-from tests.pictures import LEFT, PAINTING, PHOTO, SHALLOW, STORED, paint
+from demitasse.options import StyleOptions
+from demitasse.style.io.canvas import Canvas
+from tests.pictures import CPU, LEFT, PAINTING, PHOTO, SHALLOW, STORED, paint
 
 RED, BLUE = (Image.new("RGB", (64, 64), colour) for colour in ((200, 30, 30), (30, 30, 200)))
 
@@ -83,6 +85,13 @@ def test_matched_colours_stay_near_the_photographs(style):
     results = [paint(style=style, colors=colors, iterations=12, **SHALLOW) for colors in ("match", "style")]
     near, far = (np.abs(pixels(result).mean((0, 1)) - np.mean(PHOTO, (0, 1))).max() for result in results)
     assert np.isfinite(results[0].loss) and near < far / 2
+
+
+def test_only_visible_colours_are_matched():
+    cut_out = np.dstack([PHOTO, np.uint8(255) * LEFT])
+    found = Canvas(cut_out, PHOTO.size, StyleOptions(colors="match"), CPU, math.inf).moments_to_match(PHOTO.size)
+    visible = np.asarray(PHOTO)[LEFT] / 255
+    np.testing.assert_allclose(found.spread @ found.spread, np.cov(visible.T, bias=True) + 1e-4 * np.eye(3), atol=1e-6)
 
 
 def test_the_start_is_the_picture_given_and_the_sizes_go_on_from_its():

@@ -79,6 +79,13 @@ def test_each_version_of_a_checkpoint_goes_on_with_the_settings_that_it_began_wi
     assert settings.require(result.path).options["method"] == began_with.get("method", "wasserstein")
 
 
+def test_a_default_that_is_asked_for_wins_over_a_checkpoints():
+    pictures, options = stored_run(1), {"size": 16, "output": "version1.png", "method": "wasserstein"}
+    with pytest.raises(ValueError, match="that run had another method"):
+        paint(*pictures, resume=True, **options)
+    assert paint(*pictures, **options).image == paint(*pictures, size=16).image
+
+
 def test_former_defaults_outlast_a_second_stop_and_do_not_make_a_picture_stale():
     pictures = stored_run(1)
     with pytest.raises(KeyboardInterrupt):

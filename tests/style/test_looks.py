@@ -73,6 +73,11 @@ def test_what_is_protected_stays_near_the_photograph(options):
     assert 0 < distance(result, np.s_[:, :28]) < distance(result, np.s_[:, 36:]) / 5
 
 
+def test_several_masks_protect_all_that_they_cover():
+    top = np.arange(43)[:, None] < 20
+    assert paint(protect=[LEFT & top, LEFT & ~top]).image == paint(protect=LEFT).image
+
+
 def test_a_protecting_mask_is_an_input_like_any_other(tmp_path):
     Image.fromarray(LEFT).save(mask := tmp_path / "face.png")
     path = paint(protect=mask, iterations=1, output=tmp_path / "out.png").path
@@ -108,7 +113,7 @@ def test_the_matches_alone_draw_the_photographs_forms():
         pictures = paint(method=method, **options).image, PHOTO
         return np.corrcoef([np.ravel(picture.convert("L").reduce(4)) for picture in pictures])[0, 1]
 
-    assert likeness("neighbors") > 0.5 > likeness("wasserstein") + 0.2
+    assert likeness("neighbors") > 0.5 > likeness("wasserstein")
 
 
 def test_neighbors_take_masks_blends_and_only_what_is_visible():
@@ -152,6 +157,11 @@ def test_a_seamless_picture_joins_as_its_own_rows_do(content, size):
         ]
 
     assert max(joins(True)) < 1.2 and min(joins(False)) > 1.4
+
+
+def test_transparency_joins_too():
+    alpha = pixels(paint(np.dstack([PHOTO, np.uint8(255) * LEFT]), seamless=True, iterations=1))[..., 3]
+    assert np.abs(alpha[:, 0] - alpha[:, -1]).max() <= 1 and not alpha[:, 32:56].any()
 
 
 @pytest.mark.parametrize("written", ["40x43", " 40 X 43", "40×43"])

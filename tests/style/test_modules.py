@@ -134,6 +134,29 @@ def test_both_compile_into_one_graph(backend, dtype, vgg, loss):
         assert error(compiled(x.detach()), found[0]) < 1e-5
 
 
+def test_one_compilation_serves_all_sizes(vgg):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: energy(vgg(x)), fullgraph=True, backend="aot_eager", dynamic=True)
+    compiled(batch())
+    with torch.compiler.set_stance("fail_on_recompile"):
+        x = batch(shape=(3, 3, 41, 22))
+        assert error(compiled(x), energy(vgg(x))) < 1e-5
+
+
+def test_vmap_gives_each_images_gradient(loss):
+    x, content = batch(), batch(1)
+    expected = with_gradient(lambda x: loss(x, content[:1]), x)[1]
+    each = torch.func.vmap(torch.func.grad(lambda x: loss(x[None], content[:1])))(x.detach())
+    assert error(each / 3, expected) < 1e-2
+
+
+def test_options_come_from_files_and_tensors_and_those_of_a_run_do_nothing(tmp_path):
+    (tmp_path / "look.toml").write_text("size = 90")
+    mask, x = torch.tensor(LEFT)[None].bfloat16().requires_grad_(), tensor(PHOTO)
+    found = dt.StyleLoss(PAINTING, config=tmp_path / "look.toml", mask=mask, max_memory="2MB", init=PAINTING, **SHALLOW)
+    assert found(x) == dt.StyleLoss(PAINTING, size=90, mask=LEFT, **SHALLOW)(x)
+
+
 def test_the_weights_are_no_part_of_a_model(vgg, loss):
     model = torch.nn.ModuleList([vgg, loss]).train().requires_grad_().half()
     assert not list(model.parameters()) and not model.state_dict() and vgg(batch())["relu1_2"].dtype == torch.float32
@@ -170,3 +193,5 @@ def test_a_bad_batch_is_named(x, content, words, loss):
 def test_an_unknown_layer_is_named_with_the_known():
     with pytest.raises(ValueError, match="no layer 'conv1': its layers are relu1_1"):
         dt.VGGFeatures("conv1")
+    with pytest.raises(TypeError, match=r"layers must be names, such as relu2_2, got \[3\]"):
+        dt.VGGFeatures([3])

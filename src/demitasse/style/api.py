@@ -162,12 +162,13 @@ def save_style(style: Source, output: File, *values: Any, **options: Unpack[Styl
     # A Caffe net has no default content layer.
     settings = dataclasses.replace(settings, content_layers=settings.style_layers, blend=None, mask=None, protect=None)
     style_set = StyleSet([style], settings)
+    if saved_style.is_saved(style):
+        raise InputError(f"{str(style)!r} is a saved style already: give the painting")
     size = canvas.long_side(style_set.proportions[0], settings)
     files.check_output(Path(output), [saved_style.ENDING], style_set.inputs)
     with _stylizer(settings, Ranks()) as stylizer:
         (painting,) = style_set.opened(size, stylizer.encoder)
-        if not isinstance(painting, Painting):
-            raise InputError(f"{str(style)!r} is a saved style already: give the painting")
+        assert isinstance(painting, Painting)
         pixels = math.prod(painting.size)
         plan = stylizer.memory_plan(budget(settings, stylizer.device), painting.size, pixels)
         painting.save(Path(output), stylizer.tiled_encoder(plan, pixels, Ranks()), settings)

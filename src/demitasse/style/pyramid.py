@@ -21,6 +21,7 @@ from demitasse.style.io.results import Step
 from demitasse.style.io.settings import Settings
 from demitasse.style.io.styles import Request, StyleSet
 from demitasse.style.io.tensors import Size
+from demitasse.style.losses.neighbors import candidates
 from demitasse.style.losses.objective import Objective
 from demitasse.style.losses.term import Targets
 from demitasse.style.optim.lbfgs import State
@@ -49,6 +50,8 @@ class Pyramid:
         self._objective: Objective | None = None
         own, stride = self._proportions(content), stylizer.encoder.stride
         side = canvas.long_side(own, self._options)
+        if self._options.exact_size and min(own.size) < stride:
+            raise InputError(f"size is {self._options.size}, but the smallest side is {stride} px")
         canvas.check_sides([own, *style_set.proportions], side, stride)
         size = images.fitted(own.size, side)
         # Refuses before anything large is decoded.
@@ -101,11 +104,10 @@ class Pyramid:
         self._objective = None  # Its targets must not outlive it.
         width, height = size = self.canvas.reduced(reduction)
         tiled = self.stylizer.tiled_encoder(self._memory_plan(reduction, dtype), width * height, self.ranks, dtype)
-        content = self.canvas.content(size)
+        request = Request(tiled, reduction, self.canvas.moments_to_match(size), candidates(self._options))
         with pool.looping(in_tiles=True):
-            request = Request.of(tiled, reduction, content, self._options)
             regions = self._style_set.regions(self.styles, request, self.canvas.mask_tensors(size))
-        targets = Targets(height, width, content, regions, self.canvas.protected(size))
+        targets = Targets(height, width, self.canvas.content(size), regions, self.canvas.protected(size))
         self._objective = self.stylizer.objective(tiled, targets)
         return self._objective, targets
 
@@ -167,7 +169,6 @@ class Pyramid:
         self._leave_size()
         is_usable = self._objective and self.stylizer.dtype == torch.float32
         objective = self._objective if self._objective and is_usable else self._new_objective(1, torch.float32)[0]
+        saved = tensors.as_tensor(last.image.convert("RGB"), self.canvas.size, self.stylizer.device)
         with pool.looping():
-            return objective(
-                tensors.as_tensor(last.image.convert("RGB"), self.canvas.size, self.stylizer.device)
-            ).item()
+            return objective(saved).item()

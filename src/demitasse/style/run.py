@@ -7,7 +7,7 @@ from pathlib import Path
 
 from demitasse._support.images import digest
 from demitasse.options import StyleOptions
-from demitasse.style.checkpoint import Progress, Run
+from demitasse.style.checkpoint import FIRST_OBJECTIVE, Progress, Run
 from demitasse.style.io.results import Result, Step
 from demitasse.style.io.run_files import RunFiles
 from demitasse.style.pyramid import Pyramid
@@ -27,11 +27,13 @@ def _describe(pyramid: Pyramid) -> Run:
         "content": canvas.photo and digest(canvas.photo),
         "style": [style.fingerprint for style in pyramid.styles],
         "mask": list(map(digest, canvas.masks)),
-        "protect": canvas.protect and digest(canvas.protect),
+        "protect": [digest(canvas.protect)] if canvas.protect else [],
         "init": digest(canvas.start_picture) if canvas.start_picture else options.init,
     }
-    # Defaults are left out, so that an option that is added later does not change the description.
-    usual = vars(StyleOptions())
+    # Defaults are left out, so that an option that is added later does not change the description. One of the loss
+    # that was asked for stays, or a checkpoint from before that default would pass for this run's.
+    asked = options.given & FIRST_OBJECTIVE.keys()
+    usual = {name: value for name, value in vars(StyleOptions()).items() if name not in asked}
     return {name: repr(value) for name, value in about.items() if name not in usual or value != usual[name]}
 
 

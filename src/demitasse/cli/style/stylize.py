@@ -27,6 +27,8 @@ demitasse stylize photo.jpg painting.jpg -o painted.png
 demitasse stylize photo.jpg paintings --each --size 256 -o trials
 demitasse stylize photo.jpg painting.jpg --like painted.png --size full -o print.tif
 demitasse stylize photo.jpg painting.jpg --mask face.png --invert-mask --feather 8
+demitasse stylize photo.jpg painting.jpg --protect face.png --method neighbors
+demitasse stylize --texture painting.jpg --seamless --size 640x480
 demitasse stylize photos painting.jpg --config look.toml -o painted
 """
 _FOR_A_STEP, _FOR_A_FOLDER = timedelta(minutes=30), timedelta(days=30)  # How long a rank waits for the others.

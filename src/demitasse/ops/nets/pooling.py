@@ -21,7 +21,7 @@ def _has_pytorchs_windows(pooling: Pooling) -> bool:
     return not keeps_empty and 2 * pad[0] <= kernel[0] and 2 * pad[1] <= kernel[1]
 
 
-def _poolable(x: Tensor) -> Tensor:
+def poolable(x: Tensor) -> Tensor:
     """On MPS, the backward of pooling a channels-last tensor aborts, or gives wrong values."""
     return x.contiguous() if x.is_mps else x
 
@@ -30,7 +30,7 @@ def padded(x: Tensor, pooling: Pooling, value: float) -> Tensor:
     """As far as its windows reach."""
     axes = zip(x.shape[2:], pooling.sides(x.shape[2:]), pooling.kernel, pooling.stride, pooling.pad, strict=True)
     rows, columns = ((pad, max((n - 1) * s + k - pad - size, 0)) for size, n, k, s, pad in axes)
-    return F.pad(_poolable(x), (*columns, *rows), value=value)
+    return F.pad(poolable(x), (*columns, *rows), value=value)
 
 
 def window_sums(x: Tensor, pooling: Pooling) -> Tensor:
@@ -42,7 +42,7 @@ def _average(x: Tensor, pooling: Pooling) -> Tensor:
     _, kernel, stride, pad, rounds_up = pooling
     overhangs = rounds_up and max(stride) > 1
     if _has_pytorchs_windows(pooling) and not (overhangs and is_exporting()):
-        return F.avg_pool2d(_poolable(x), kernel, stride, pad, ceil_mode=overhangs)
+        return F.avg_pool2d(poolable(x), kernel, stride, pad, ceil_mode=overhangs)
     rows, columns = (
         (size + 2 * p - torch.arange(n, device=x.device) * s).clamp(max=k).to(x.dtype)
         for size, n, k, s, p in zip(x.shape[2:], pooling.sides(x.shape[2:]), kernel, stride, pad, strict=True)
@@ -54,7 +54,7 @@ def reference(x: Tensor, pooling: Pooling) -> Tensor:
     if pooling.method == "AVE":
         return _average(x, pooling)
     if _has_pytorchs_windows(pooling):
-        return F.max_pool2d(_poolable(x), pooling.kernel, pooling.stride, pooling.pad, ceil_mode=pooling.rounds_up)
+        return F.max_pool2d(poolable(x), pooling.kernel, pooling.stride, pooling.pad, ceil_mode=pooling.rounds_up)
     return F.max_pool2d(padded(x, pooling, torch.finfo(x.dtype).min), pooling.kernel, pooling.stride)
 
 

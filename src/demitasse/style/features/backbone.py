@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from demitasse._support.errors import InputError
+from demitasse._support.torch_private import is_in_torch_func
 from demitasse.net import loading, schedule
 from demitasse.net.executor import Executor
 from demitasse.net.fusion.fused_layers import FusedLayer
@@ -131,6 +132,12 @@ class Backbone:
             return ReceptiveField(max(round(PROBE / side), 1), math.inf)
         return ReceptiveField(stride, max(before, after + 1 - stride))
 
+    def divides_sides(self, layer: str) -> bool:
+        """Whether a side of the layer is always the image's over its stride, rounded down, as in VGG."""
+        stride = self.receptive_field(layer).stride
+        sides = (PROBE // stride * stride + more for more in (-1, 0, stride - 1))
+        return all(self.shape(layer, side, side)[1:] == (side // stride, side // stride) for side in sides)
+
     def bytes_per_pixel(self, layers: Collection[str]) -> float:
         """The most memory that a forward and backward take: what is kept, and the gradients of the largest values."""
         probe, keep = self._probe(PROBE, PROBE), self._values(layers)
@@ -149,5 +156,6 @@ class Backbone:
         """The named layers' outputs for `(N, 3, H, W)` RGB in [0, 1]."""
         mean, stdev, _ = self._source.preprocessing
         x = data_normalize(image, ("center", "stdev"), input_mean=mean, input_stdev=stdev)
-        x = (x.flip(1) if self._source.flips_input else x).to(self.dtype, memory_format=torch.channels_last)
+        layout = torch.preserve_format if is_in_torch_func() else torch.channels_last  # Batched tensors have none.
+        x = (x.flip(1) if self._source.flips_input else x).to(self.dtype, memory_format=layout)
         return dict(zip(layers, self._executor.run({self._input: x}, self._values(layers)), strict=True))

@@ -14,6 +14,7 @@ from demitasse._support.images import Source
 from demitasse._support.metadata import Dpi
 from demitasse.options import LARGEST_SIZE, StyleOptions
 from demitasse.style import colours
+from demitasse.style.colours import Moments
 from demitasse.style.io import masks, tensors
 from demitasse.style.io.tensors import Size
 
@@ -65,9 +66,9 @@ def check_texture(options: StyleOptions) -> None:
     needy = {
         f"colors={options.colors!r}": options.colors != "style",
         "method='neighbors'": options.method == "neighbors",
-        "protect": options.protect is not None,
+        "protect": bool(options.protect),
     }
-    for name in filter(needy.get, needy):
+    if name := next(filter(needy.get, needy), None):
         raise InputError(f"{name} needs a photograph")
 
 
@@ -96,8 +97,8 @@ class Canvas:
         if self._is_cropped and (content is not None or options.has_start_picture):
             self._proportions.insert(0, self._upright(options.init if content is None else content, "content"))
         self.dpi = self._dpi(content)
-        self.masks = [self._mask(source, options.invert_mask) for source in options.mask]
-        self.protect = None if options.protect is None else masks.softened(self._mask(options.protect, False))
+        self.masks = [self._mask(source, "mask", options.invert_mask) for source in options.mask]
+        self.protect = masks.protection([self._mask(source, "protect", False) for source in options.protect])
         self.start_side = max(images.size_of(options.init, "start")) if options.has_start_picture else None
         self.start_picture = (
             self._fitting(options.init, "start", min(self.start_side, max(size))) if self.start_side else None
@@ -136,21 +137,21 @@ class Canvas:
 
     def _fitting(self, source: Source, role: str, side: int) -> Image.Image:
         """A picture that lies over the photograph, and is cropped with it."""
-        image = images.open_picture(
-            source, images.fitted(self.size, side) if self._is_cropped else side, role, self._room
-        )
+        wanted = images.fitted(self.size, side) if self._is_cropped else side
+        image = images.open_picture(source, wanted, role, self._room)
         own = self._upright(source, role) if self._is_cropped else image.size
         if not any(_are_alike(own, size) for size in self._proportions):
+            width, height = self._upright(source, role)
             raise InputError(
-                f"{images.describe(source, role)} has the proportions {own[0]}×{own[1]},"
+                f"{images.describe(source, role)} has the proportions {width}×{height},"
                 f" but the picture is {self._proportions[0][0]}×{self._proportions[0][1]}"
             )
         return image
 
-    def _mask(self, source: Source, is_inverted: bool) -> Image.Image:
+    def _mask(self, source: Source, role: str, is_inverted: bool) -> Image.Image:
         """Feathering goes by the mask's own pixels, so that a small trial looks like the print."""
-        image = self._fitting(source, "mask", max(self.size)).resize(self.size)
-        return masks.cover_of(image, is_inverted, self._options.feather * self._scale(source, "mask"))
+        image = self._fitting(source, role, max(self.size)).resize(self.size)
+        return masks.cover_of(image, is_inverted, self._options.feather * self._scale(source, role))
 
     def reduced(self, reduction: int) -> Size:
         return tensors.reduced(self.size, reduction)
@@ -161,6 +162,12 @@ class Canvas:
             return None
         x = tensors.colours_and_alpha(photo, size, self._device)[0]
         return tensors.tileable(x) if self._options.seamless else x
+
+    def moments_to_match(self, size: Size) -> Moments | None:
+        """Those of the photograph's visible colours, if the painting is to get them."""
+        if (photo := self._exact_photo) is None or self._options.colors != "match":
+            return None
+        return Moments.of(*tensors.colours_and_alpha(photo, size, self._device))
 
     def protected(self, size: Size) -> Tensor | None:
         return tensors.as_tensor(self.protect, size, self._device) if self.protect else None
@@ -186,14 +193,19 @@ class Canvas:
         # Less than half a level: a flat area has the same gradient everywhere, and would stay flat.
         return noise.div_(256).add_(x).clamp_(0, 1)
 
+    def _alpha(self) -> Tensor | None:
+        if self._deep is not None and self._deep.shape[2] == 4:
+            return tensors.as_tensor(self._deep[..., 3:], self.size, self._device)
+        if self.photo and self.photo.mode == "RGBA":
+            return tensors.as_tensor(self.photo.getchannel("A"), self.size, self._device)
+        return None
+
     def finished(self, image: Tensor) -> Tensor:
         """The picture at its final size, with the photograph's transparency as a fourth channel if it has any."""
         x, cover = tensors.resized(image, self.size), self.cover(self.size)
         if (cover is not None or self._options.colors == "keep") and (photo := self.content(self.size)) is not None:
             x = x if cover is None else torch.lerp(photo, x, cover)
             x = colours.with_luminance(photo, x) if self._options.colors == "keep" else x
-        if self._deep is not None and self._deep.shape[2] == 4:
-            return torch.cat([x, tensors.as_tensor(self._deep[..., 3:], self.size, self._device)], 1)
-        if self.photo and self.photo.mode == "RGBA":
-            return torch.cat([x, tensors.as_tensor(self.photo.getchannel("A"), self.size, self._device)], 1)
-        return x
+        if (alpha := self._alpha()) is None:
+            return x
+        return torch.cat([x, tensors.tileable(alpha) if self._options.seamless else alpha], 1)

@@ -1,5 +1,8 @@
 """Where a mask says to paint."""
 
+import functools
+from collections.abc import Sequence
+
 from PIL import Image, ImageChops, ImageFilter
 
 _NEAR = 16  # Levels that count as black, as white, or as transparent.
@@ -31,6 +34,9 @@ def cover_of(mask: Image.Image, is_inverted: bool, feather: float) -> Image.Imag
     return cover.filter(ImageFilter.GaussianBlur(feather)) if feather else cover
 
 
-def softened(cover: Image.Image) -> Image.Image:
-    """So that what it protects does not look pasted in."""
-    return cover.filter(ImageFilter.GaussianBlur(_SOFTNESS * max(cover.size)))
+def protection(covers: Sequence[Image.Image]) -> Image.Image | None:
+    """All that any of them covers, with a soft edge, so that it does not look pasted in."""
+    if not covers:
+        return None
+    union = functools.reduce(ImageChops.lighter, covers)
+    return union.filter(ImageFilter.GaussianBlur(_SOFTNESS * max(union.size)))

@@ -54,7 +54,7 @@ def _read_toml(path: Path, name: str) -> dict[str, Any]:
 
 def _beside(config: Path, key: str, value: Any, name: str) -> Any:
     """A file's paths start from its own folder."""
-    if key == "mask" and isinstance(value, list):
+    if key in ("mask", "protect") and isinstance(value, list):
         return [_beside(config, key, each, name) for each in value]
     if not isinstance(value, str):
         raise InputError(f"in {name}, {key} must be text, got {value!r}")
@@ -111,7 +111,7 @@ def resolve(values: Sequence[Any], keywords: Mapping[str, Any], styles: int) -> 
             if given.get(key):
                 raise InputError(f"{key} needs a mask")
             options.pop(key, None)
-    return StyleOptions(**options)
+    return StyleOptions.of(options)
 
 
 def as_config(found: Settings) -> str:

@@ -15,7 +15,7 @@ from demitasse._support import decoding, images
 from demitasse._support.errors import InputError
 from demitasse._support.images import Source
 from demitasse.backends.pool import CPU
-from demitasse.options import StyleOptions, as_list
+from demitasse.options import StyleOptions
 from demitasse.style import colours
 from demitasse.style.colours import Moments
 from demitasse.style.features.encoder import Encoder
@@ -25,12 +25,12 @@ from demitasse.style.io.saved_style import SavedStyle
 from demitasse.style.io.tensors import Size
 from demitasse.style.losses import hypercolumns
 from demitasse.style.losses.gram import style_grams
-from demitasse.style.losses.neighbors import CANDIDATES
 from demitasse.style.losses.term import Region
 from demitasse.style.tiling.memory_plan import decoding_room
 from demitasse.style.tiling.tiled_encoder import TiledEncoder
 
 MOST_STYLES = 500  # In one picture. A JPEG has room for the digests of not many more.
+_RENEW = "Save the style again from the painting"
 _log = logging.getLogger(__name__)
 
 
@@ -40,12 +40,7 @@ class Request(NamedTuple):
     tiled: TiledEncoder
     reduction: int = 1
     moments: Moments | None = None  # To recolour the painting with.
-    hypercolumns: int = 0
-
-    @classmethod
-    def of(cls, tiled: TiledEncoder, reduction: int, content: Tensor | None, options: StyleOptions) -> "Request":
-        moments = Moments.of(content) if content is not None and options.colors == "match" else None
-        return cls(tiled, reduction, moments, CANDIDATES if options.method == "neighbors" else 0)
+    hypercolumns: int = 0  # How many to sample.
 
 
 def _region(painting: Image.Image, request: Request) -> Region:
@@ -119,13 +114,13 @@ class Statistics:
         if self._saved.painting:
             return
         if not self._fits:
-            raise InputError(f"{self._name} was saved with another backbone or pooling: save it again")
+            raise InputError(f"{self._name} was saved with another backbone or pooling. {_RENEW}")
         if options.colors == "match":
-            raise InputError(f"colors='match' needs the painting, which {self._name} is too old to hold: save it again")
+            raise InputError(f"colors='match' needs the painting, which {self._name} is too old to hold. {_RENEW}")
         self.region(Request(TiledEncoder(encoder)))
         if options.palette_weight or options.method == "neighbors":
             lacking = "palette or neighbors" if options.method == "neighbors" else "palette"
-            _log.info(f"Painting with no {lacking} term, which {self._name} is too old for: save it again to have it")
+            _log.info(f"Painting with no {lacking} term, which {self._name} is too old for. {_RENEW} to have it")
 
     @functools.cached_property
     def _painting(self) -> Painting | None:
@@ -152,9 +147,11 @@ class Statistics:
             return self._painting.region(request)
         if len(found) == len(layers):
             return Region(found)
+        saved = sorted({key.partition("/")[2] for key in self._saved.grams})
         raise InputError(
             f"{self._name} has nothing for {next(layer for layer in layers if layer not in found)} with the painting at"
-            f" {side} px; it was saved at {max(self._saved.proportions)} px: save it again, and it works at any size"
+            f" {side} px; it was saved at {max(self._saved.proportions)} px, for {', '.join(saved)}. {_RENEW},"
+            " and it works with any options"
         )
 
 
@@ -183,14 +180,14 @@ class StyleSet:
         self.proportions = [_proportions(source, options) for source in sources]
         others = {
             "mask": options.mask,
-            "protect": as_list(options.protect),
+            "protect": options.protect,
             "init": [options.init] * options.has_start_picture,
         }
         for role, source in ((role, source) for role, own in others.items() for source in own):
-            images.size_of(source, "start" if role == "init" else "mask")
+            images.size_of(source, "start" if role == "init" else role)
         self.digests = {role: list(map(images.digest, own)) for role, own in ({"style": sources} | others).items()}
         self.inputs = images.files_of(
-            *sources, *options.mask, options.protect, options.init, options.backbone, options.backbone_weights
+            *sources, *options.mask, *options.protect, options.init, options.backbone, options.backbone_weights
         )
         self._opened: dict[int, list[Painting | Statistics]] = {}
 

@@ -31,7 +31,7 @@ def tileable(x: Tensor) -> Tensor:
     for axis in (2, 3):
         lines = x.movedim(axis, -1)
         if count := min(math.ceil(_JOIN * lines.shape[-1]), lines.shape[-1] // 2):
-            shares = 0.5 * (1 - (torch.arange(count, dtype=x.dtype, device=x.device) + 0.5) / count).square()
+            shares = 0.5 * (1 - torch.arange(count, dtype=x.dtype, device=x.device) / count).square()
             change = (lines[..., -count:].flip(-1) - lines[..., :count]) * shares
             lines[..., :count] += change
             lines[..., -count:] -= change.flip(-1)

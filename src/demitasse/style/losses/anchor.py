@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
+from demitasse.ops.nets.pooling import poolable
 from demitasse.options import StyleOptions
 from demitasse.style.features.encoder import Encoder
 from demitasse.style.losses.term import CELL, Targets, Term
@@ -32,7 +33,7 @@ class Anchor(Term):
 
     @classmethod
     def cost(cls, encoder: Encoder, options: StyleOptions) -> Cost:
-        is_protected = options.protect is not None
+        is_protected = bool(options.protect)
         return Cost(0, 12 + 5 * is_protected, 48) if is_protected or _light_touch(options) else Cost(0)
 
     @classmethod
@@ -47,7 +48,8 @@ class Anchor(Term):
     def sums(self, features: Tensor, tile: Tile) -> Sequence[Tensor]:
         error = features[tile.own()] - self._photograph[tile.placed()]
         error = error if self._mask is None else error * self._mask[tile.placed()]
-        return [CELL**2 * F.avg_pool2d(error, CELL, ceil_mode=True).square().sum() + _FINE * error.square().sum()]
+        cells = F.avg_pool2d(poolable(error), CELL, ceil_mode=True)
+        return [CELL**2 * cells.square().sum() + _FINE * error.square().sum()]
 
     def loss(self, sums: Sequence[Tensor]) -> Tensor:
         return self._weight * sums[0]

@@ -48,7 +48,7 @@ class GramStyle(Term):
     @classmethod
     def cost(cls, encoder: Encoder, options: StyleOptions) -> Cost:
         # Each mask takes copies of the features and of their gradients, and a tile a copy of some.
-        masks, layers = max(len(options.mask), options.protect is not None), encoder.style_layers
+        masks, layers = max(len(options.mask), bool(options.protect)), encoder.style_layers
         return Cost(encoder.radius_of(layers), 12 * masks, (2 * masks + 0.7) * encoder.bytes_of(layers))
 
     @classmethod

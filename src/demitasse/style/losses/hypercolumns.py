@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from demitasse.backends.geometry import ceil_div
+from demitasse.ops.nets.pooling import poolable
 from demitasse.style.features.encoder import Encoder
 from demitasse.style.losses.term import CELL
 from demitasse.style.tiling.tiled_encoder import TiledEncoder
@@ -25,7 +26,7 @@ def pooling_of(stride: int) -> int:
 
 def pooled(features: Tensor, stride: int) -> Tensor:
     side = pooling_of(stride)
-    return F.avg_pool2d(features, side, ceil_mode=True) if side > 1 else features
+    return F.avg_pool2d(poolable(features), side, ceil_mode=True) if side > 1 else features
 
 
 def resampled(x: Tensor, spacing: int, new_spacing: int, shape: tuple[int, int]) -> Tensor:

@@ -15,15 +15,20 @@ from demitasse.ops.style.boxes import boxes
 from demitasse.options import StyleOptions
 from demitasse.style.features.encoder import Encoder
 from demitasse.style.losses import hypercolumns
-from demitasse.style.losses.term import CELL, Region, Targets, Term
+from demitasse.style.losses.term import CELL, Targets, Term
 from demitasse.style.tiling.memory_plan import Cost
 from demitasse.style.tiling.tiled_encoder import TiledEncoder
 from demitasse.style.tiling.tiles import Tile
 
-CANDIDATES = 12288  # From all the paintings of a picture. A fixed number keeps the search linear in the pixels.
+_CANDIDATES = 12288  # From all the paintings of a picture. A fixed number keeps the search linear in the pixels.
 _AT_ONCE = 1024  # Cells that are compared with all of them.
 _WEIGHT = 0.25  # Beside the Gram matrices' terms, which keep flat areas from taking one flat match.
 _TINY = 1e-12
+
+
+def candidates(options: StyleOptions) -> int:
+    """How many hypercolumns a run needs of its paintings."""
+    return _CANDIDATES if options.method == "neighbors" else 0
 
 
 class _Standard(NamedTuple):
@@ -80,9 +85,9 @@ class _Match(NamedTuple):
     weight: float  # Of one position.
 
     @classmethod
-    def of(cls, region: Region, features: Tensor, weight: float) -> "_Match":
+    def of(cls, features: Tensor, mask: Tensor | None, weight: float) -> "_Match":
         mean = features.mean(0)
-        return cls(mean, F.normalize(features - mean, dim=1), region.mask, weight * region.weight)
+        return cls(mean, F.normalize(features - mean, dim=1), mask, weight)
 
 
 class Neighbors(Term):
@@ -99,24 +104,26 @@ class Neighbors(Term):
             return Cost(0)
         regions, width = max(len(options.mask), 1), sum(hypercolumns.widths(encoder))
         tile_bytes = encoder.bytes_of(encoder.style_layers) + regions * 4 * width / CELL**2
-        return Cost(
-            encoder.radius_of(encoder.style_layers), 5 * regions, tile_bytes, 4 * CANDIDATES * (3 * width + _AT_ONCE)
-        )
+        fixed_bytes = 4 * _CANDIDATES * (3 * width + _AT_ONCE)
+        return Cost(encoder.radius_of(encoder.style_layers), 5 * regions, tile_bytes, fixed_bytes)
 
     @classmethod
     def build(cls, tiled: TiledEncoder, targets: Targets, options: StyleOptions) -> Sequence[Term]:
         regions = [region for region in targets.regions if region.weight and region.hypercolumns is not None]
-        regions = [region._replace(mask=targets.styled(region)) for region in regions]
         samples = [region.hypercolumns for region in regions if region.hypercolumns is not None]
         if targets.content is None or not regions or not options.style_weight:
             return []
         encoder, nearest, terms = tiled.encoder, nearest_rows(tiled, targets.content, samples), []
+        masks = [targets.styled(region) for region in regions]
         by_layer = zip(*(rows.split(hypercolumns.widths(encoder), 1) for rows in samples), strict=True)
         for (layer, share), parts in zip(encoder.style_layers.items(), by_layer, strict=True):
             stride = encoder.fields[layer].stride
             spacing = stride * hypercolumns.pooling_of(stride)
             weight = _WEIGHT * options.style_weight * share * spacing**2 / (targets.height * targets.width)
-            matches = [_Match.of(region, rows, weight) for region, rows in zip(regions, parts, strict=True)]
+            matches = [
+                _Match.of(rows, mask, weight * region.weight)
+                for region, mask, rows in zip(regions, masks, parts, strict=True)
+            ]
             terms.append(cls(layer, stride, nearest, matches))
         return terms
 

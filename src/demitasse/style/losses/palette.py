@@ -34,7 +34,8 @@ class Palette(Term):
 
     @classmethod
     def cost(cls, encoder: Encoder, options: StyleOptions) -> Cost:
-        return Cost(0, tile_bytes=24 * max(len(options.mask), 1) if options.palette_weight else 0)
+        regions = max(len(options.mask), 1) if options.palette_weight else 0
+        return Cost(0, tile_bytes=24 * regions, fixed_bytes=12 * colour_table.CELLS**3 * regions)
 
     @classmethod
     def build(cls, tiled: TiledEncoder, targets: Targets, options: StyleOptions) -> Sequence[Term]:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from demitasse import backends
 from demitasse._support.torch_private import constant_when_compiled, is_exporting, never_compiled, with_autograd
+from demitasse.backends.pool import CPU
 from demitasse.net import compiled
 from demitasse.ops.nets.convolution import EMULATED_ON_CPU
 from demitasse.ops.operators import define_operator
@@ -38,6 +39,7 @@ class VGGFeatures(FrozenModule):
         network: dict[str, Any] = {"pooling": pooling, "preprocess": preprocess, "backbone_weights": backbone_weights}
         super().__init__(StyleOptions(backbone=backbone, content_layers=names, style_layers=names, **network))
         self.layers = names
+        self._has_plain_shapes = all(map(self.encoder_on(CPU, torch.float32).backbone.divides_sides, names))
 
     def extra_repr(self) -> str:
         return ", ".join(self.layers)
@@ -46,6 +48,11 @@ class VGGFeatures(FrozenModule):
         with torch.autocast(x.device.type, enabled=False):
             return list(self.encoder_on(x.device, dtype).backbone.features(x, self.layers).values())
 
+    def _is_one_call(self, x: Tensor, dtype: torch.dtype) -> bool:
+        """In a compiled graph, where the fused kernels can run: the compiler makes nothing as quick."""
+        has_kernels = x.is_cpu and dtype == torch.float32 and backends.choose(x) == "numba"
+        return has_kernels and self._has_plain_shapes and not is_exporting()
+
     def forward(self, x: Tensor) -> dict[str, Tensor]:
         self.check("x", x)
         result_type = autocast_type(x)
@@ -53,8 +60,8 @@ class VGGFeatures(FrozenModule):
         x = x.to(torch.promote_types(x.dtype, torch.float32))
         if not torch.compiler.is_compiling():
             features = self.compute(x, dtype)
-        elif x.is_cpu and dtype == torch.float32 and backends.choose(x) == "numba" and not is_exporting():
-            features = _forward(self.handle, x)  # One call: the compiler makes nothing as quick.
+        elif self._is_one_call(x, dtype):
+            features = _forward(self.handle, x)
         else:
             _place_weights(self.handle, x.device, dtype)
             features = self.compute(x, dtype)
@@ -70,7 +77,7 @@ def _place_weights(handle: str, device: torch.device, dtype: torch.dtype) -> boo
 @never_compiled
 def _features(handle: str, x: Tensor) -> list[Tensor]:
     features = compiled.module_of(handle).compute(x.detach(), torch.float32)
-    return [y.clone(memory_format=torch.channels_last) for y in features]
+    return [y.movedim(1, 3).clone(memory_format=torch.contiguous_format).movedim(3, 1) for y in features]
 
 
 @never_compiled
@@ -83,9 +90,12 @@ def _gradient(handle: str, x: Tensor, dys: list[Tensor]) -> Tensor:
 
 def _fake_features(handle: str, x: Tensor) -> list[Tensor]:
     module = compiled.module_of(handle)
-    backbone = module.encoder_on(x.device, torch.float32).backbone
-    shapes = [backbone.shape(layer, int(x.shape[2]), int(x.shape[3])) for layer in module.layers]
-    return [x.new_empty(x.shape[0], *shape).contiguous(memory_format=torch.channels_last) for shape in shapes]
+    encoder, (count, _, height, width) = module.encoder_on(CPU, torch.float32), x.shape
+    strides = {layer: encoder.fields[layer].stride for layer in module.layers}
+    return [
+        x.new_empty(count, height // stride, width // stride, encoder.channels[layer]).movedim(3, 1)
+        for layer, stride in strides.items()
+    ]
 
 
 def _save(ctx: Any, inputs: tuple[str, Tensor], output: list[Tensor]) -> None:

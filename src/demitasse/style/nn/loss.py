@@ -1,5 +1,6 @@
 """`StyleLoss`."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Unpack
@@ -18,6 +19,7 @@ from demitasse.style.device import choose_type, repeatable
 from demitasse.style.io import canvas, presets, tensors
 from demitasse.style.io.styles import Request, StyleSet
 from demitasse.style.io.tensors import Size
+from demitasse.style.losses.neighbors import candidates
 from demitasse.style.losses.objective import Objective, terms_of, tiling_of
 from demitasse.style.losses.term import Targets, Term
 from demitasse.style.nn.base import FrozenModule, autocast_type
@@ -62,10 +64,12 @@ class StyleLoss(FrozenModule):
     def __init__(self, style: Source | Tensor | Sequence[Source | Tensor], **options: Unpack[StyleKeywords]) -> None:
         sources = [_as_picture(source) for source in as_list(style)]
         settings = presets.resolve((), options, len(sources))
+        side = settings.long_side if "size" in settings.given else None
+        masks: dict[str, Any] = {name: list(map(_as_picture, getattr(settings, name))) for name in ("mask", "protect")}
+        settings = dataclasses.replace(settings, max_memory=None, init="content", **masks)
         style_set = StyleSet(sources, settings)  # Finds a bad file before the backbone is downloaded.
         super().__init__(settings)
-        self.options, self._sources = settings, style_set.sources
-        self._side = settings.long_side if "size" in options else None
+        self.options, self._sources, self._side = settings, style_set.sources, side
         self._prepared = functools.lru_cache(_SIZES)(self._prepare)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -82,7 +86,7 @@ class StyleLoss(FrozenModule):
         tiled, style_set = TiledEncoder(encoder, tiling_of(encoder, options)), StyleSet(self._sources, options)
         with repeatable(device):
             masks = canvas.Canvas(None, size, options, device, decoding_room(options, device))
-            request = Request.of(tiled, 1, None, options)._replace(moments=moments)
+            request = Request(tiled, 1, moments, candidates(options))
             styles = style_set.opened(self._side or max(size), encoder)
             regions = style_set.regions(styles, request, masks.mask_tensors(size))
             targets = Targets(size[1], size[0], None, regions, masks.protected(size))

@@ -94,7 +94,7 @@ def _advance(state: State, evaluate: Evaluate, wraps: bool) -> None:
     change = (gradient - state.gradient).mul_(_free(state))
     norm, step = guess.norm(change), (trial - state.x).flatten()
     dots = [value, step @ change.flatten(), norm, step @ state.gradient.flatten()]
-    loss, curvature, stiffness, slope = torch.stack(dots).tolist()  # The one wait for a GPU.
+    loss, curvature, stiffness, slope = torch.stack(dots).tolist()  # The optimiser's one wait for a GPU.
     state.is_whole, state.energy = False, energy
     if loss < state.losses[-1] and math.isfinite(stiffness):
         if curvature > 0 and stiffness > 0:
