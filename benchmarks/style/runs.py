@@ -1,8 +1,8 @@
 """One run of style transfer, in a process of its own: `python -m benchmarks.style.runs WHO SIZE STEPS`.
 
 Prints `Iteration` after each evaluation at the final size, and at the end the losses as JSON, by evaluation.
-With STEPS of 0 ours stops by itself. It has the peers' objective; given another photograph, and perhaps a cap on
-memory, it has the default one.
+With STEPS of 0 ours stops by itself. It has the peers' objective, and also takes another photograph and a cap on
+memory.
 """
 
 import json
@@ -24,7 +24,7 @@ def _ours(size, steps, photograph=PICTURES[0], cap=None):
             print("Iteration", flush=True)
             losses[step.iteration] = step.loss
 
-    options = {"device": "cpu", "max_memory": cap} | (FIRST_OBJECTIVE if photograph == PICTURES[0] else {})
+    options = {"device": "cpu", "max_memory": cap} | FIRST_OBJECTIVE
     result = dt.stylize(photograph, PICTURES[1], size, steps or None, on_step=on_step, **options)
     return losses | {len(losses): result.loss}
 

@@ -39,7 +39,7 @@ IDIOMS = re.findall(r"(?m)^\| `(.*)` \| `(dt\..*)` \|$", PAGES["layers.md"])
 def test_an_example_runs(code, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    shutil.copy(ROOT / "docs/images/demo.jpg", "photo.jpg")
+    shutil.copy(ROOT / "docs/images/guide-plain.jpg", "photo.jpg")
     Path("deploy.prototxt").write_bytes(CLASSIFIER)
     dt.load(CLASSIFIER).save("weights.caffemodel")
     exec(code, {})
