@@ -1,5 +1,6 @@
 """What a user's type checker sees."""
 
+import dataclasses
 import re
 from typing import get_type_hints
 
@@ -31,7 +32,7 @@ WRONG = [
 
 
 def test_the_keywords_of_style_transfer_are_its_options():
-    assert get_type_hints(StyleKeywords) == get_type_hints(StyleOptions)
+    assert get_type_hints(StyleKeywords) == {field.name: field.type for field in dataclasses.fields(StyleOptions)}
 
 
 @pytest.mark.slow

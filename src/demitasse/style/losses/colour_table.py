@@ -10,7 +10,7 @@ CELLS = 48  # Along each side of the cube.
 
 def cells_of(colours: Tensor, axis: int) -> Tensor:
     """Their rows in a table. Colours outside the cube take its surface."""
-    red, green, blue = (colours * CELLS).nan_to_num_().clamp_(0, CELLS - 1).int().unbind(axis)
+    red, green, blue = (colours * CELLS).nan_to_num_().clamp(0, CELLS - 1).int().unbind(axis)
     return (red * CELLS + green) * CELLS + blue
 
 

@@ -16,7 +16,7 @@ from demitasse.style.tiling.memory_plan import Cost
 from demitasse.style.tiling.tiled_encoder import TiledEncoder
 from demitasse.style.tiling.tiles import Tile
 
-_WIDEST = 256  # Channels, for Wasserstein's distance. Past that its eigenvalues take long, and add little.
+_WIDEST = 256  # Channels, for Wasserstein's distance. Past that its eigenvalues would take too much of a step.
 
 
 def style_grams(tiled: TiledEncoder, painting: Tensor, alpha: Tensor | None) -> Grams:
