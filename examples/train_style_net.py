@@ -59,7 +59,9 @@ if __name__ == "__main__":
     device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
 
     net = style_net().to(device, memory_format=torch.channels_last)
-    style_loss = dt.StyleLoss(options.painting, size=3 * options.side)  # As large as the photographs that are cropped.
+    # The painting is as large as the photographs that are cropped. A net starts from nothing, and not from the
+    # photograph as `stylize` does, so it needs a firmer hold on that.
+    style_loss = dt.StyleLoss(options.painting, size=3 * options.side, content_weight=4, detail_weight=8)
     optimizer = torch.optim.Adam(net.parameters(), 2e-3)
     for step in range(options.steps):
         crops = [crop(photograph(path, 2 * options.side), options.side) for path in random.choices(paths, k=4)]
