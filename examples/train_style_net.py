@@ -58,6 +58,8 @@ if __name__ == "__main__":
     options.output.parent.mkdir(parents=True, exist_ok=True)
     device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
 
+    random.seed(0)
+    torch.manual_seed(0)
     net = style_net().to(device, memory_format=torch.channels_last)
     # The painting is as large as the photographs that are cropped. A net starts from nothing, and not from the
     # photograph as `stylize` does, so it needs a firmer hold on that.

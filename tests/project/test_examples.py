@@ -1,6 +1,7 @@
 """The examples of the layers and of the style loss. Those of Caffe's interfaces run in the tests of these."""
 
 import re
+import shutil
 
 import pytest
 
@@ -15,9 +16,11 @@ def test_accelerate_times_both_models():
 
 @pytest.mark.slow
 def test_a_style_net_learns_and_paints(tmp_path):
-    arguments = "examples", "examples/starry_night.jpg", "--steps", "30", "--side", "32", "-o", tmp_path / "out.png"
-    first, last = map(float, re.findall("loss (.*)", python("examples/train_style_net.py", *map(str, arguments))))
-    assert last < first / 2 and sorted(path.name for path in tmp_path.iterdir()) == ["out.png", "out.pt"]
+    shutil.copy("examples/coffee.png", tmp_path)
+    output = tmp_path / "net/out.png"
+    arguments = tmp_path, "examples/starry_night.jpg", "--steps", "100", "--side", "64", "-o", output
+    first, *_, last = map(float, re.findall("loss (.*)", python("examples/train_style_net.py", *map(str, arguments))))
+    assert last < first / 2 and sorted(path.name for path in output.parent.iterdir()) == ["out.png", "out.pt"]
 
 
 def test_the_forecast_comes_near_the_noise_in_the_datas_own_units():
