@@ -133,6 +133,12 @@ def test_less_memory_means_a_shorter_history_and_then_smaller_tiles():
     assert plans[0].history == plans[1].history > plans[2].history
 
 
+def test_the_default_size_fits_into_little_more_than_the_libraries():
+    own = stylizer.Stylizer(encoder.load(StyleOptions(), CPU), StyleOptions(), torch.float32)
+    available = 1.05e9 + 300e6 * (torch.version.cuda is not None)
+    assert own.memory_plan(available, (512, 341), 512 * 406).tile_pixels > 300**2
+
+
 def test_a_phones_photograph_fits_into_3_gb_with_the_cpu_build():
     options, pixels = StyleOptions(), 4032 * 3024
     available, cost = 3e9 + 300e6 * (torch.version.cuda is not None), total_cost(encoder.load(options, CPU), options)

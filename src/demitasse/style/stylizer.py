@@ -66,9 +66,9 @@ class Stylizer:
         """Raises for an image that does not fit. `held` is the bytes of anything unusual that the caller keeps."""
         cost, pixels = total_cost(self._encoder_in(dtype or self.dtype), self.options), size[0] * size[1]
         border = tiling_of(self.encoder, self.options).border
-        seen = (size[0] + 2 * border) * (size[1] + 2 * border) / pixels
-        cost = cost._replace(image_bytes=cost.image_bytes + held / pixels, tile_bytes=cost.tile_bytes * seen)
-        return plan_memory(budget, pixels, style_pixels, cost, self.options, self.device)
+        around = (size[0] + 2 * border) * (size[1] + 2 * border) - pixels
+        cost = cost._replace(image_bytes=cost.image_bytes + held / pixels)
+        return plan_memory(budget, pixels, style_pixels, cost, self.options, self.device, around)
 
     def tiled_encoder(
         self, plan: MemoryPlan, pixels: int, ranks: Ranks, dtype: torch.dtype | None = None

@@ -23,7 +23,7 @@ _STEPPING = 60  # More than that between evaluations, when the tiles' memory is 
 _MASKED = 48  # With masks: the photograph, and the image as it shows.
 _PAIR = 24  # For each step in the optimiser's history.
 _SMALL_RUN = 20e6  # What a picture of 128 px takes.
-_GOOD_TILE, _LEAST_TILE = 900**2, 320**2  # In smaller ones, the margins are a third of the work; and most of it.
+_GOOD_TILE, _LEAST_TILE = 900**2, 304**2  # In smaller ones, the margins are a third of the work; and most of it.
 
 
 class Cost(NamedTuple):
@@ -79,8 +79,15 @@ def _choices(pixels: int, least: int) -> Iterator[tuple[int, int, bool]]:
 
 
 def plan_memory(
-    available: float, pixels: int, style_pixels: int, cost: Cost, options: StyleOptions, device: torch.device
+    available: float,
+    pixels: int,
+    style_pixels: int,
+    cost: Cost,
+    options: StyleOptions,
+    device: torch.device,
+    border_pixels: int = 0,
 ) -> MemoryPlan:
+    """A whole image has `border_pixels` more than its own. A tile's pixels include its part of them."""
     held = _fixed_bytes(device) + cost.fixed_bytes
     held += pixels * (_RESTING + cost.image_bytes + (_MASKED if options.mask else 0))
     # While its statistics are taken, a painting has the place of the optimiser's images.
@@ -88,7 +95,7 @@ def plan_memory(
     least = max(pixels, style_pixels) if cost.margin == math.inf else min(_LEAST_TILE, pixels)
     for history, tile_pixels, is_cut in _choices(pixels, least):
         kept, evaluating, stepping = held + history * _PAIR * pixels, tile_pixels * cost.tile_bytes, _STEPPING * pixels
-        need = kept + (max(evaluating, stepping) if is_cut else evaluating + stepping)
+        need = kept + (max(evaluating, stepping) if is_cut else evaluating + border_pixels * cost.tile_bytes + stepping)
         if need <= available:
             most = (available - kept) / cost.tile_bytes
             return MemoryPlan(history, min(most, pixels - 1) if is_cut and least < pixels else most, cost.margin)
