@@ -121,7 +121,7 @@ def test_vgg16s_receptive_fields_are_the_published_ones():
 def test_a_run_in_tiles_goes_the_way_of_one_without(monkeypatch):
     options = {"content_layers": "relu2_2", "style_layers": "relu1_1,relu2_1", "iterations": 3}
     whole = paint(**options)
-    monkeypatch.setattr(stylizer, "plan_memory", lambda *given: memory_plan.MemoryPlan(2, 1500, given[3].margin))
+    monkeypatch.setattr(stylizer, "plan_memory", lambda *_: memory_plan.MemoryPlan(2, 1500))
     assert paint(**options).loss == pytest.approx(whole.loss, rel=1e-3)
 
 

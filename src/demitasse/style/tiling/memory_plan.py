@@ -38,7 +38,6 @@ class Cost(NamedTuple):
 class MemoryPlan(NamedTuple):
     history: int  # Of the optimiser.
     tile_pixels: float  # The most that a tile may see.
-    margin: float
 
 
 def _fixed_bytes(device: torch.device) -> float:
@@ -98,7 +97,7 @@ def plan_memory(
         need = kept + (max(evaluating, stepping) if is_cut else evaluating + border_pixels * cost.tile_bytes + stepping)
         if need <= available:
             most = (available - kept) / cost.tile_bytes
-            return MemoryPlan(history, min(most, pixels - 1) if is_cut and least < pixels else most, cost.margin)
+            return MemoryPlan(history, min(most, pixels - 1) if is_cut and least < pixels else most)
     is_capped = available == options.max_bytes
     limit = f"max_memory is {options.max_memory}" if is_capped else f"{available / 1e9:.1f} GB is free"
     whole = ", as this backbone cannot work in tiles" if cost.margin == math.inf else ""
