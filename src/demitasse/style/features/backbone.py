@@ -12,6 +12,7 @@ from torch.nn.parameter import is_lazy
 
 from demitasse._support.errors import InputError
 from demitasse._support.torch_private import is_in_torch_func
+from demitasse.backends.spec import working_type
 from demitasse.net import loading, schedule
 from demitasse.net.executor import Executor
 from demitasse.net.fusion.fused_layers import FusedLayer
@@ -19,7 +20,6 @@ from demitasse.net.graph import Node
 from demitasse.net.layers.checks import count
 from demitasse.net.limits import Shape
 from demitasse.net.module import Net
-from demitasse.ops.layers.data_normalize import data_normalize
 
 PROBE = 512  # The side of an image on which to take the net's measure.
 
@@ -83,6 +83,10 @@ class Backbone:
         net = source.net
         self._source, self.device, self.dtype = source, device, dtype
         self._lacking, self._input = set(net.lacking_weights()), next(iter(net.input_values.values()))
+        self._mean, self._stdev = (
+            torch.tensor(values, dtype=working_type(dtype), device=device).view(-1, 1, 1)
+            for values in source.preprocessing[:2]
+        )
         net.requires_grad_(False).to(device, dtype).eval()
         self._executor = Executor(net.graph, weights_are_private=True, is_backbone=True)
 
@@ -154,8 +158,7 @@ class Backbone:
 
     def features(self, image: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
         """The named layers' outputs for `(N, 3, H, W)` RGB in [0, 1]."""
-        mean, stdev, _ = self._source.preprocessing
-        x = data_normalize(image, ("center", "stdev"), input_mean=mean, input_stdev=stdev)
+        x = (image - self._mean) / self._stdev  # Our own kernel for this takes seconds to compile.
         layout = torch.preserve_format if is_in_torch_func() else torch.channels_last  # Batched tensors have none.
         x = (x.flip(1) if self._source.flips_input else x).to(self.dtype, memory_format=layout)
         return dict(zip(layers, self._executor.run({self._input: x}, self._values(layers)), strict=True))

@@ -9,8 +9,9 @@ from demitasse.backends.numba.gemm import tile
 from demitasse.backends.numba.gemm.epilogue import Epilogue, finish
 from demitasse.backends.numba.gemm.tile import ROWS, Tile, each_row, filled
 from demitasse.backends.numba.runtime.launch import Launch, cached
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load
-from demitasse.backends.numba.simd.vector import Vec, fma, inline, keep_rolled, opaque
+from demitasse.backends.numba.simd.vector import Vec, fma, keep_rolled, opaque
 from demitasse.backends.numba.sliding import Axis, axes
 from demitasse.backends.spec import Spec
 

@@ -15,8 +15,9 @@ from demitasse.backends.numba.gemm.epilogue import Epilogue, finish
 from demitasse.backends.numba.gemm.product import share_out
 from demitasse.backends.numba.gemm.tile import ROWS, WEIGHT_ROWS, Tile, add_products, each_row, filled
 from demitasse.backends.numba.runtime.launch import Launch, Scratch, cached, lane_count, worker_count
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, peek, poke, prefetch
-from demitasse.backends.numba.simd.vector import Vec, inline, keep_rolled
+from demitasse.backends.numba.simd.vector import Vec, keep_rolled
 from demitasse.backends.numba.sliding import Axis, axes
 from demitasse.backends.spec import Spec
 

@@ -6,8 +6,9 @@ with a bit for each place that the gradient flows back to. Rows and columns are 
 
 from typing import NamedTuple
 
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, prefetch, store, zeros
-from demitasse.backends.numba.simd.vector import Vec, inline, keep_rolled, maximum, where
+from demitasse.backends.numba.simd.vector import Vec, keep_rolled, maximum, where
 
 UNPOOLED, MAX, AVERAGE = range(3)
 Place = tuple[int, int, int]  # A sample, a row and a column.

@@ -10,8 +10,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, single
-from demitasse.backends.numba.simd.vector import fma, inline, keep_rolled
+from demitasse.backends.numba.simd.vector import fma, keep_rolled
 
 _POINTS = 0, 1, -1, 2, -2, 0.5, -0.5
 

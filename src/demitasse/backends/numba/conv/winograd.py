@@ -17,8 +17,8 @@ from demitasse.backends.numba.gemm import tile
 from demitasse.backends.numba.gemm.product import share_out
 from demitasse.backends.numba.gemm.tile import ROWS, WEIGHT_ROWS
 from demitasse.backends.numba.runtime.launch import Launch, Scratch, cached, worker_count
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes
-from demitasse.backends.numba.simd.vector import inline
 from demitasse.backends.plan import Buffer, Operand, Plan
 from demitasse.backends.spec import Spec
 

@@ -13,8 +13,9 @@ from demitasse.backends.numba.conv.pixels import LINE, UNPOOLED, Pixels, Place
 from demitasse.backends.numba.conv.transforms import collect, expand, spread
 from demitasse.backends.numba.gemm import tile
 from demitasse.backends.numba.gemm.tile import ROWS
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, halved, lanes, prefetch, zeros
-from demitasse.backends.numba.simd.vector import inline, keep_rolled
+from demitasse.backends.numba.simd.vector import keep_rolled
 
 GROUP = 64
 # Pitches, for m up to 6. Each has a spare line, so that its rows do not fall into the same sets of the cache.

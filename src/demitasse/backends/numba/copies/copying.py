@@ -6,8 +6,9 @@ import torch
 
 from demitasse.backends.geometry import ceil_div
 from demitasse.backends.numba.runtime.launch import Launch, cached, lane_count
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, four_columns, lanes, single, store
-from demitasse.backends.numba.simd.vector import inline, keep_rolled
+from demitasse.backends.numba.simd.vector import keep_rolled
 
 _LANES = lane_count(torch.float32, 1)
 _TILE = 64  # Rows and columns that are transposed together.

@@ -6,8 +6,8 @@ A contiguous one has at most four channels, and is not cut.
 import torch
 
 from demitasse.backends.numba.runtime.launch import Launch, cached, lane_count
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, four_columns, lanes, load, peek, poke, quad, store, zeros
-from demitasse.backends.numba.simd.vector import inline
 from demitasse.backends.spec import Spec
 
 Sides = tuple[int, int]

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from demitasse.backends.descriptions import Activation, Filters
 from demitasse.backends.numba.gemm.tile import ROWS, Tile, each_row
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, store
-from demitasse.backends.numba.simd.vector import Vec, fma, inline, maximum, minimum
+from demitasse.backends.numba.simd.vector import Vec, fma, maximum, minimum
 from demitasse.backends.plan import Operand, Plan
 
 _IDENTITY, _CLAMP, _LEAKY = range(3)

@@ -13,8 +13,9 @@ from demitasse.backends.numba.copies import arrangement
 from demitasse.backends.numba.gemm.epilogue import Epilogue, activated, bias_and_slopes, describe
 from demitasse.backends.numba.gemm.product import dots
 from demitasse.backends.numba.runtime.launch import Launch, Scratch, cached, lane_count
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, quad, store
-from demitasse.backends.numba.simd.vector import four_sums, inline
+from demitasse.backends.numba.simd.vector import four_sums
 from demitasse.backends.plan import Buffer, Operand, Plan
 
 _ROWS, _OUTPUTS = 48, 32  # Of an item.

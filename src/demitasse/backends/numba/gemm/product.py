@@ -9,8 +9,9 @@ import torch
 from demitasse.backends.geometry import ceil_div, round_up
 from demitasse.backends.numba.gemm.tile import ROWS, WEIGHT_ROWS, products, spaced
 from demitasse.backends.numba.runtime.launch import Scratch, piece_count
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, four_columns, halved, lanes, load, prefetch, single, store, zeros
-from demitasse.backends.numba.simd.vector import Vec, fma, four_sums, inline
+from demitasse.backends.numba.simd.vector import Vec, fma, four_sums
 from demitasse.backends.spec import working_type
 
 _STRIP_BYTES = 1 << 18  # Half of a small second-level cache.

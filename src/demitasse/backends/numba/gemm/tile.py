@@ -15,8 +15,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from demitasse.backends.numba.runtime.launch import lane_count
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, single, zeros
-from demitasse.backends.numba.simd.vector import Vec, fma, inline, keep_rolled
+from demitasse.backends.numba.simd.vector import Vec, fma, keep_rolled
 
 ROWS = 6  # Twelve sums, the panel's two registers and one factor fit in AVX2's sixteen registers.
 WEIGHT_ROWS = 12  # Getting packed weights takes as long as multiplying this many rows with them.

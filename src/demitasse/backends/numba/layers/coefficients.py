@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from demitasse.backends.numba.layers.statistics import Mode, Statistics, merge, read, write
 from demitasse.backends.numba.simd.elementary import log
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, quad, single
-from demitasse.backends.numba.simd.vector import Vec, convert, fma, full, inline, keep_rolled, sqrt, where, widen
+from demitasse.backends.numba.simd.vector import Vec, convert, fma, full, keep_rolled, sqrt, where, widen
 
 
 class Constants(NamedTuple):

@@ -11,8 +11,9 @@ from demitasse.backends.numba.gemm import tile
 from demitasse.backends.numba.gemm.product import Product, dots, multiply, pack, product, transpose
 from demitasse.backends.numba.gemm.tile import ROWS, each_row
 from demitasse.backends.numba.runtime.launch import Launch, Scratch, piece_count
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, halved, lanes, load, prefetch, quad, single, store, zeros
-from demitasse.backends.numba.simd.vector import inline, widen
+from demitasse.backends.numba.simd.vector import widen
 from demitasse.backends.plan import Buffer, Plan
 
 _DEPTH = 192  # Positions in a block: two panels of it fit in the first-level cache.

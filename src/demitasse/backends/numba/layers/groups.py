@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from demitasse.backends.geometry import Planes, ceil_div, round_up
 from demitasse.backends.numba.layers.statistics import BLOCK_ROWS
-from demitasse.backends.numba.simd.vector import inline
+from demitasse.backends.numba.simd.inlining import inline
 
 _GROUP = 4096  # Values in a group of small planes.
 _PIECE = 16384

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, peek, single, store
-from demitasse.backends.numba.simd.vector import inline
 from demitasse.backends.spec import Spec
 
 

@@ -12,8 +12,9 @@ from demitasse.backends.numba.layers import stencil
 from demitasse.backends.numba.layers.stencil import Axis, Ring, Runs, advance, all_reach, get, locate, places, put
 from demitasse.backends.numba.runtime.launch import Launch, cached, lane_count, written
 from demitasse.backends.numba.simd.elementary import Exponent, exponent, power
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, prefetch, store, zeros
-from demitasse.backends.numba.simd.vector import Vec, fma, inline, where
+from demitasse.backends.numba.simd.vector import Vec, fma, where
 from demitasse.backends.plan import Buffer, Plan
 from demitasse.backends.spec import Spec, working_type
 

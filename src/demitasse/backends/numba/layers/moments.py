@@ -9,8 +9,8 @@ from demitasse.backends.numba.layers.rescale import Job
 from demitasse.backends.numba.layers.rescale_kernels import MEASURE
 from demitasse.backends.numba.layers.statistics import FIELDS, Mode, merged
 from demitasse.backends.numba.runtime.launch import Launch
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, zeros
-from demitasse.backends.numba.simd.vector import inline
 from demitasse.backends.plan import Buffer, Plan
 
 

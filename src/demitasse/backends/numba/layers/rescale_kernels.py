@@ -27,8 +27,9 @@ from demitasse.backends.numba.layers.statistics import (
     read,
     write,
 )
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, quad, single, store, zeros
-from demitasse.backends.numba.simd.vector import inline, keep_rolled, widen
+from demitasse.backends.numba.simd.vector import keep_rolled, widen
 
 MEASURE, APPLY, BOTH = range(3)
 ALIGNED = 1024  # Planes of this length are written in whole lines of the cache.

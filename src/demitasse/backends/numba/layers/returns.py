@@ -12,8 +12,9 @@ from demitasse.backends.numba.layers import stencil
 from demitasse.backends.numba.layers.ignored import Ignored, ignored_channels, restore
 from demitasse.backends.numba.layers.stencil import Axis, Runs, advance, all_reach, locate, places
 from demitasse.backends.numba.runtime.launch import Launch, lane_count, written
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, store
-from demitasse.backends.numba.simd.vector import Vec, full, inline, some, where
+from demitasse.backends.numba.simd.vector import Vec, full, some, where
 from demitasse.backends.plan import Buffer, Plan
 from demitasse.backends.spec import Spec
 

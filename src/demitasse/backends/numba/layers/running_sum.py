@@ -14,9 +14,10 @@ import torch
 from demitasse.backends.geometry import ceil_div, round_up
 from demitasse.backends.numba.layers.ignored import Ignored, ignored_channels, restore
 from demitasse.backends.numba.runtime.launch import Launch, Scratch, lane_count, worker_count
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, single, store, zeros
 from demitasse.backends.numba.simd.static import Static
-from demitasse.backends.numba.simd.vector import Vec, flip, full, inline, slide, where, widen
+from demitasse.backends.numba.simd.vector import Vec, flip, full, slide, where, widen
 from demitasse.backends.plan import Buffer, Plan
 
 _PIECE = 16384

@@ -7,6 +7,7 @@ from demitasse.backends.numba.layers.coefficients import Coefficients, solve, we
 from demitasse.backends.numba.layers.groups import Groups
 from demitasse.backends.numba.layers.rescale_kernels import Work, apply
 from demitasse.backends.numba.layers.statistics import Mode, Statistics, measure_long_plane, read
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, single, zeros
 from demitasse.backends.numba.simd.vector import (
     Vec,
@@ -14,7 +15,6 @@ from demitasse.backends.numba.simd.vector import (
     fma,
     fold_sum,
     full,
-    inline,
     keep_rolled,
     lane_numbers,
     where,

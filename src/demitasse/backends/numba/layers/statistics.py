@@ -9,6 +9,7 @@ import math
 from typing import Any, NamedTuple
 
 from demitasse.backends.numba.simd.elementary import log
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, prefetch, quad, single, zeros
 from demitasse.backends.numba.simd.vector import (
     Vec,
@@ -18,7 +19,6 @@ from demitasse.backends.numba.simd.vector import (
     fold_min,
     fold_sum,
     full,
-    inline,
     keep_rolled,
     lane_numbers,
     maximum,

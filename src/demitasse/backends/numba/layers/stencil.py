@@ -12,8 +12,9 @@ import torch
 
 from demitasse.backends.geometry import INT32_SIZE, ceil_div, power_of_two
 from demitasse.backends.numba.runtime.launch import Scratch
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes
-from demitasse.backends.numba.simd.vector import Vec, inline, where
+from demitasse.backends.numba.simd.vector import Vec, where
 
 
 class Axis(NamedTuple):

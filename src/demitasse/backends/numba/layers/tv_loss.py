@@ -13,8 +13,9 @@ from demitasse.backends.numba.layers import stencil
 from demitasse.backends.numba.layers.stencil import Axis, Ring, Runs, advance, all_reach, get, locate, places, put
 from demitasse.backends.numba.runtime.launch import Launch, lane_count, written
 from demitasse.backends.numba.simd.elementary import Exponent, exponent, power
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, prefetch, single, store, zeros
-from demitasse.backends.numba.simd.vector import Vec, copysign, fma, fold_sum, full, inline, lane_numbers, where, widen
+from demitasse.backends.numba.simd.vector import Vec, copysign, fma, fold_sum, full, lane_numbers, where, widen
 from demitasse.backends.plan import Buffer, Plan
 from demitasse.backends.spec import Spec, working_type
 

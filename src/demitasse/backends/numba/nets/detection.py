@@ -7,8 +7,9 @@ import torch
 from numba import float32, float64
 
 from demitasse.backends.numba.runtime.launch import Launch, Scratch, cached, lane_count
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, peek, poke
-from demitasse.backends.numba.simd.vector import every, inline, maximum, minimum, where
+from demitasse.backends.numba.simd.vector import every, maximum, minimum, where
 from demitasse.backends.plan import Buffer, Plan
 
 Box = tuple[float, float, float, float]

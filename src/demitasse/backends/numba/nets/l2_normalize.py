@@ -4,8 +4,9 @@ import torch
 
 from demitasse.backends.numba.copies import arrangement
 from demitasse.backends.numba.runtime.launch import Launch, cached, lane_count
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, single, store, zeros
-from demitasse.backends.numba.simd.vector import fma, fold_sum, inline, sqrt
+from demitasse.backends.numba.simd.vector import fma, fold_sum, sqrt
 from demitasse.backends.plan import Buffer, Operand, Plan
 
 

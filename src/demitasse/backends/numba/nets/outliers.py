@@ -5,8 +5,9 @@ import math
 import torch
 
 from demitasse.backends.numba.runtime.launch import Launch, lane_count
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, single, zeros
-from demitasse.backends.numba.simd.vector import Vec, every, fma, fold_max, fold_sum, full, inline, maximum, sqrt, where
+from demitasse.backends.numba.simd.vector import Vec, every, fma, fold_max, fold_sum, full, maximum, sqrt, where
 from demitasse.backends.plan import Buffer, Plan
 
 _VECTORS = 31  # In one turn of the estimate, spread over the sample.

@@ -6,8 +6,9 @@ import torch
 from demitasse.backends.descriptions import Pooling, Window
 from demitasse.backends.numba.copies import arrangement
 from demitasse.backends.numba.runtime.launch import Launch, cached, lane_count
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, store, zeros
-from demitasse.backends.numba.simd.vector import Vec, inline, keep_rolled, maximum, where
+from demitasse.backends.numba.simd.vector import Vec, keep_rolled, maximum, where
 from demitasse.backends.numba.sliding import Axis, axes
 from demitasse.backends.plan import Buffer, Plan
 from demitasse.backends.spec import Spec

@@ -5,8 +5,9 @@ import torch
 from demitasse.backends.numba.copies import arrangement
 from demitasse.backends.numba.nets.pooling import LANES, LOWEST, reduced
 from demitasse.backends.numba.runtime.launch import Launch
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, peek, store
-from demitasse.backends.numba.simd.vector import inline, where
+from demitasse.backends.numba.simd.vector import where
 from demitasse.backends.plan import Buffer, Plan
 
 

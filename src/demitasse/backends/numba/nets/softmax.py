@@ -10,8 +10,9 @@ import torch
 from demitasse.backends.numba.copies import arrangement
 from demitasse.backends.numba.runtime.launch import Launch, Scratch, cached, lane_count
 from demitasse.backends.numba.simd.elementary import fraction_exp
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, single, store, zeros
-from demitasse.backends.numba.simd.vector import Vec, fold_max, fold_sum, inline, keep_rolled, maximum
+from demitasse.backends.numba.simd.vector import Vec, fold_max, fold_sum, keep_rolled, maximum
 from demitasse.backends.plan import Buffer, Plan
 
 _LANES = lane_count(torch.float32, 1)

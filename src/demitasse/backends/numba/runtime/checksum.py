@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from demitasse.backends.numba.runtime.launch import Launch, lane_count
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, load, located, peek, prefetch, zeros
-from demitasse.backends.numba.simd.vector import inline
 
 _LANES = lane_count(torch.float32, 4)
 _PIECE = 1 << 16  # Words.

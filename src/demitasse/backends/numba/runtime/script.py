@@ -19,8 +19,8 @@ from demitasse.backends import forks, pool
 from demitasse.backends.geometry import round_up
 from demitasse.backends.numba.runtime import launch
 from demitasse.backends.numba.runtime.compiler import BOUND, HEADER_SLOTS, kernel
+from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, peek, poke
-from demitasse.backends.numba.simd.vector import inline
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _FRAME_BYTES = 1024  # More than any launch's.

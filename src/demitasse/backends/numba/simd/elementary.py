@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba.extending import overload
 
+from demitasse.backends.numba.simd.inlining import inline, inline_overload
 from demitasse.backends.numba.simd.static import Static
 from demitasse.backends.numba.simd.vector import (
     Vec,
@@ -17,18 +17,11 @@ from demitasse.backends.numba.simd.vector import (
     every,
     fma,
     full,
-    inline,
     library_pow,
     reinterpret,
     sqrt,
     where,
 )
-
-_OPTIONS = {"forceinline": True, "error_model": "numpy", "_nrt": False}
-
-
-def _overload(stub: Callable[..., Vec]) -> Any:
-    return overload(stub, jit_options=_OPTIONS, strict=False, prefer_literal=True)
 
 
 def _log2(t: Vec, unit: float) -> Vec:
@@ -43,7 +36,7 @@ def log(t: Vec) -> Vec:
     """The natural logarithm."""
 
 
-@_overload(_log2)
+@inline_overload(_log2)
 def _log2_for(t: Any, unit: Any) -> Callable[..., Vec]:
     info = np.finfo(t.dtype.name)
     fraction = info.nmant
@@ -63,7 +56,7 @@ def _log2_for(t: Any, unit: Any) -> Callable[..., Vec]:
     return implementation
 
 
-@_overload(_exp2)
+@inline_overload(_exp2)
 def _exp2_for(z: Any) -> Callable[..., Vec]:
     info = np.finfo(z.dtype.name)
     fraction = info.nmant
@@ -81,7 +74,7 @@ def _exp2_for(z: Any) -> Callable[..., Vec]:
     return implementation
 
 
-@_overload(log)
+@inline_overload(log)
 def _log_for(t: Any) -> Callable[..., Vec]:
     tiny, ln2 = float(np.finfo(t.dtype.name).tiny), math.log(2)
 
@@ -153,6 +146,6 @@ def power(t: Vec, p: Exponent) -> Vec:
     """`t ** p`, for `t` that is not negative."""
 
 
-@_overload(power)
+@inline_overload(power)
 def _power_for(t: Any, p: Any) -> Callable[..., Vec]:
     return _METHODS[p[0].value]

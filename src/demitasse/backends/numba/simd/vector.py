@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
@@ -17,8 +17,6 @@ from demitasse.backends.numba import host
 
 Vec = Any  # A vector, in a kernel's annotations.
 Emit = Callable[..., ir.Value]
-
-inline = njit(forceinline=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 class VectorType(types.Type):
