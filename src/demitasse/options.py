@@ -19,7 +19,7 @@ _LEAST_MEMORY = 10**6  # A smaller number has lost its unit.
 
 File = str | os.PathLike[str]
 Layers = str | Sequence[str] | Mapping[str, float] | None
-Precision = Literal["auto", "float32", "bfloat16"]
+Precision = Literal["auto", "float32", "bfloat16", "int16"]
 Preprocess = Literal["torchvision", "caffe"]
 Colors = Literal["style", "keep", "match"]
 Pooling = Literal["max", "average"]
@@ -141,7 +141,10 @@ class StyleOptions:
         "vgg16", NETWORK, str, "NAME", "vgg16, vgg19, a .safetensors or .pth file of either, or a Caffe .prototxt."
     )
     precision: Precision = _choice(
-        "auto", MACHINE, Precision, "Number format of the network. auto is bfloat16 on a GPU that has it."
+        "auto",
+        MACHINE,
+        Precision,
+        "Number format of the network. auto is bfloat16 on a GPU, or int16 on a CPU, where that is quicker.",
     )
     device: Any = _option(
         None, MACHINE, str, "NAME", "Such as cpu, cuda:1 or mps. By default, a GPU that passes a check, or the CPU."

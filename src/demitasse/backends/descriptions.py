@@ -83,6 +83,7 @@ class Convolution(NamedTuple):
     transposed: bool = False
     activation: Activation = IDENTITY
     pooling: Pooling | None = None
+    in_int16: bool = False  # Whether the CPU's kernels are to round the factors of their products to 16 bits.
 
     @property
     def suits_winograd(self) -> bool:

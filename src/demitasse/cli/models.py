@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -14,13 +14,19 @@ if TYPE_CHECKING:
 
 Prototxt = Annotated[Path, typer.Argument(help="The net's definition.")]
 Weights = Annotated[Path | None, typer.Argument(help="Its .caffemodel. Without one, the fillers are used.")]
+Precision = Annotated[
+    Literal["float32", "int16"],
+    typer.Option(metavar="float32|int16", help="Of the products in convolutions on a CPU. int16 is usually quicker."),
+]
 Shapes = Annotated[
     list[str] | None,
     typer.Option("--shape", help="An input's shape, such as 1,3,300,300; once for each. By default, the prototxt's."),
 ]
 
 
-def load(prototxt: Path, weights: Path | None, phase: Any = "test", needs_weights: bool = False) -> "Net":
+def load(
+    prototxt: Path, weights: Path | None, phase: Any = "test", needs_weights: bool = False, precision: str = "float32"
+) -> "Net":
     from demitasse.net import loading
     from demitasse.net.formats import definition
 
@@ -29,6 +35,7 @@ def load(prototxt: Path, weights: Path | None, phase: Any = "test", needs_weight
         raise InputError(complaint)
     if needs_weights and weights is None and any(net.layers[name].declared for name in net.layers):
         typer.echo("demitasse: no weights were given, so the fillers' values are used", err=True)
+    net.executor.use_int16(precision == "int16")
     return net
 
 

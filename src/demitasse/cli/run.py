@@ -53,6 +53,7 @@ def run(
         Path | None, typer.Option(help="A UTF-8 text file with one line, a name, for each class.")
     ] = None,
     device: Annotated[str, typer.Option(help="A PyTorch device, such as cuda.")] = "cpu",
+    precision: models.Precision = "float32",
 ) -> None:
     """Run a Caffe model on pictures or arrays, and list the best classes or the boxes."""
     import torch
@@ -67,7 +68,7 @@ def run(
         check_output(output, [".npz", *saving.FORMATS], [*inputs, prototxt, weights or prototxt])
     preparation = feeding.Preparation(feeding.read_mean(mean), scale, order, size)
     names = label_files.read(labels) if labels else []
-    net = models.load(prototxt, weights, needs_weights=True).to(usable_device(device))
+    net = models.load(prototxt, weights, needs_weights=True, precision=precision).to(usable_device(device))
     detectors = detection_blobs(net.modules())
     count, draws = len(net.inputs), output and output.suffix.lower() != ".npz"
     if not count or len(inputs) % count:

@@ -14,6 +14,7 @@ def time(
     iterations: Annotated[int, typer.Option(min=1, metavar="N", help="How often to time each; the best counts.")] = 10,
     phase: Annotated[str, typer.Option(metavar="test|train", help="The layers of which phase to take.")] = "test",
     device: Annotated[str, typer.Option(help="A PyTorch device, such as cuda.")] = "cpu",
+    precision: models.Precision = "float32",
 ) -> None:
     """Time each layer of a Caffe model, forward and backward, on random input."""
     import torch
@@ -21,7 +22,7 @@ def time(
     from demitasse._support.devices import usable_device
     from demitasse.net import profile
 
-    net, target = models.load(prototxt, weights, phase), usable_device(device)
+    net, target = models.load(prototxt, weights, phase, precision=precision), usable_device(device)
     sizes = models.input_shapes(net, shapes)
     net.shapes(*sizes)
     inputs = [torch.rand(shape, device=target) for shape in sizes]

@@ -25,6 +25,7 @@ from demitasse.net.graph import Node
 from demitasse.net.layers.base import BUILT_IN, type_key
 from demitasse.net.layers.inputs import Input
 
+_CPU_FP16_TARGET = 10  # DNN_TARGET_CPU_FP16.
 _CUDA_TARGETS = 6, 7  # DNN_TARGET_CUDA and DNN_TARGET_CUDA_FP16.
 
 
@@ -84,6 +85,7 @@ class Net:
         self._ids = {layer.entry.message.name: n for n, layer in numbered} | {layer.name: n for n, layer in numbered}
         self._inputs: dict[str, Tensor] = {}
         self._device, self._times = torch.device("cpu"), dict[Any, int]()
+        self._in_int16 = False
         self._reset()
 
     def _reset(self) -> None:
@@ -132,7 +134,8 @@ class Net:
         """Any is accepted, and changes nothing."""
 
     def setPreferableTarget(self, targetId: int) -> None:
-        """A CUDA target takes the GPU, if PyTorch can use one. All others take the CPU."""
+        """A CUDA target takes the GPU, if PyTorch can use one. All others take the CPU: `CPU_FP16` in int16."""
+        self._in_int16 = targetId == _CPU_FP16_TARGET
         self._device = cuda_or_cpu() if targetId in _CUDA_TARGETS else torch.device("cpu")
         if self._built:
             self._built.net.to(self._device)
@@ -170,6 +173,7 @@ class Net:
         if self._built is None:
             self._built = self._build()
         net, nodes, executor = self._built
+        executor.use_int16(self._in_int16)
         wanted = outputName if outBlobNames is None else outBlobNames
         names = [wanted] if wanted is None or isinstance(wanted, str) else wanted
         given = {net.input_values[name]: x.to(self._device) for name, x in self._inputs.items()}

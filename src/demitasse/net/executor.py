@@ -54,10 +54,14 @@ class Executor:
 
     `weights_are_private` promises that no layer trains or has a hook and that no one else can reach the weights, which
     saves checking them on each call. `is_backbone` is for style transfer, whose inputs have no outliers and which
-    plans its memory itself: nothing is refused, and the fused layers run one by one on the pool's blocks.
+    plans its memory itself: nothing is refused, and the fused layers run one by one on the pool's blocks. `in_int16`
+    is for the products of the fused convolutions.
     """
 
-    def __init__(self, graph: Graph, weights_are_private: bool = False, is_backbone: bool = False) -> None:
+    def __init__(
+        self, graph: Graph, weights_are_private: bool = False, is_backbone: bool = False, in_int16: bool = False
+    ) -> None:
+        self.in_int16 = in_int16
         self.graph, self.weights_are_private, self._is_backbone = graph, weights_are_private, is_backbone
         self._has_replacements = any(isinstance(node.layer, Replacement) for node in graph.nodes)
         # The caches do not refer to the executor, so that a net's memory is freed with its last reference.
@@ -79,12 +83,17 @@ class Executor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts afresh: programs hold addresses."""
-        return Executor, (self.graph, self.weights_are_private, self._is_backbone)
+        return Executor, (self.graph, self.weights_are_private, self._is_backbone, self.in_int16)
+
+    def use_int16(self, in_int16: bool) -> None:
+        if in_int16 != self.in_int16:
+            self.in_int16 = in_int16
+            self.forget_weights()
 
     def forget_weights(self) -> None:
         """Drop all that was folded and packed from them."""
         self._guard: Guard | None = None
-        self._fused = FusedSchedules(self.graph, not self._is_backbone)
+        self._fused = FusedSchedules(self.graph, not self._is_backbone, self.in_int16)
 
     def shapes(self, given: Mapping[int, Shape], keep: Values) -> dict[int, Shape]:
         """The shapes of all values on the way. It checks them, and fills the weights that have no values yet."""
@@ -105,7 +114,7 @@ class Executor:
         if (fingerprint := guard.fingerprint()) is None:
             return None
         if fingerprint != (fused := self._fused).fingerprint:
-            self._fused = fused = FusedSchedules(self.graph, not self._is_backbone, fingerprint)
+            self._fused = fused = FusedSchedules(self.graph, not self._is_backbone, self.in_int16, fingerprint)
         return fused
 
     def fused(self, given: Mapping[int, Tensor], checked: Checked, contiguous: bool = False) -> FusedSchedule | None:

@@ -75,7 +75,7 @@ class LayerDict(torch.nn.ModuleDict):
         earlier, layers, executor = self.__wired
         places = zip(modules.items(), earlier, layers, strict=True)
         layers = [layer if new is old else _in_place_of(key, layer, new) for (key, new), old, layer in places]
-        executor = Executor(executor.graph.with_layers(layers))
+        executor = Executor(executor.graph.with_layers(layers), in_int16=executor.in_int16)
         self.__wired = list(modules.values()), layers, executor
         return executor
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 
@@ -17,6 +17,8 @@ from demitasse.net.formats.weights import Stored
 from demitasse.net.graph import Kinds
 from demitasse.net.module import Net, listed
 from demitasse.ops import arguments as check
+
+Precision = Literal["float32", "int16"]
 
 
 def missing_weights(names: Sequence[str], source: str) -> str:
@@ -59,17 +61,22 @@ def load(
     stages: Sequence[str] = (),
     level: int = 0,
     strict: bool = True,
+    precision: Precision = "float32",
 ) -> Net:
     """A Caffe model as a `torch.nn.Module`. The files are paths, or their contents as bytes.
 
     `phase`, `stages` and `level` choose among the layers, and `phase` sets the module's mode. Without `caffemodel` the
     weights come from the fillers; with it, a layer that it lacks is an error, or with `strict=False` a warning.
+    `precision="int16"` rounds the factors in the convolutions' products to 16 bits, where the net runs fused on a CPU.
 
     >>> net = dt.load(b'input: "x" layer { name: "twice" type: "Power" bottom: "x" top: "y" power_param { scale: 2 } }')
     >>> net(torch.tensor([1.0, 2.0]))
     {'y': tensor([2., 4.])}
     """
+    if precision not in get_args(Precision):
+        raise InputError(f"precision must be 'float32' or 'int16', got {precision!r}")
     net, complaint = build(definition.read(prototxt, phase, stages, check.integer("level", level)), caffemodel)
+    net.executor.use_int16(precision == "int16")
     if complaint and not any(node.layer.stored_shapes for node in net.graph.nodes):
         raise InputError(f"{complaint}, nor for any other: it is another net's file")
     if complaint and strict:

@@ -13,9 +13,15 @@ from demitasse.options import StyleOptions
 
 
 def choose_type(options: StyleOptions, device: torch.device) -> torch.dtype:
+    """A format that the device lacks gives way to float32. int16 is for the products alone, and only a CPU's."""
     if options.precision != "auto":
         dtype = getattr(torch, options.precision)
-        return torch.float32 if device.type == "cpu" and dtype in EMULATED_ON_CPU else dtype
+        is_lacking = dtype in EMULATED_ON_CPU if device.type == "cpu" else dtype == torch.int16
+        return torch.float32 if is_lacking else dtype
+    if device.type == "cpu":
+        from demitasse.backends.numba import host  # Numba is slow to import.
+
+        return torch.int16 if host.has_quicker_int16() else torch.float32
     return torch.bfloat16 if has_gpu_bfloat16(device) else torch.float32
 
 

@@ -167,7 +167,7 @@ class Pyramid:
     def final_loss(self, last: Step) -> float:
         """That of the picture as it is saved, in float32."""
         self._leave_size()
-        is_usable = self._objective and self.stylizer.dtype == torch.float32
+        is_usable = self._objective and self.stylizer.dtype in (torch.float32, torch.int16)
         objective = self._objective if self._objective and is_usable else self._new_objective(1, torch.float32)[0]
         saved = tensors.as_tensor(last.image.convert("RGB"), self.canvas.size, self.stylizer.device)
         with pool.looping():

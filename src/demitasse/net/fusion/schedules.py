@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from demitasse import backends
+from demitasse.backends.descriptions import Convolution, Filters
 from demitasse.net import schedule
 from demitasse.net.fusion.block import in_blocks
 from demitasse.net.fusion.folding import Chain
@@ -50,9 +51,14 @@ def _mixes_windows(checked: Checked) -> bool:
 class FusedSchedules:
     """`for_call(checked, contiguous)` gives a call's. Sizes with the same traits share one."""
 
-    def __init__(self, graph: Graph, runs_programs: bool, fingerprint: object = None) -> None:
+    def __init__(self, graph: Graph, runs_programs: bool, in_int16: bool, fingerprint: object = None) -> None:
         self.fingerprint = fingerprint
-        fold = functools.cache(Chain.folded)
+
+        @functools.cache
+        def fold(chain: Chain) -> tuple[Convolution, Filters]:
+            convolution, filters = chain.folded()
+            return convolution._replace(in_int16=in_int16), filters
+
         for_traits = functools.lru_cache(_CACHED)(functools.partial(_fuse, graph, fold, runs_programs))
 
         @functools.lru_cache(_CACHED)

@@ -76,26 +76,37 @@ def _grown(node: Node, bottoms: list[_Extent]) -> list[_Extent]:
     return [extent] * len(node.outputs)
 
 
-class Backbone:
-    """With frozen weights. A layer that it lacks is an `InputError`."""
+def _feature_type(precision: torch.dtype) -> torch.dtype:
+    return torch.float32 if precision == torch.int16 else precision
 
-    def __init__(self, source: Source, device: torch.device, dtype: torch.dtype = torch.float32) -> None:
-        net = source.net
-        self._source, self.device, self.dtype = source, device, dtype
+
+class Backbone:
+    """With frozen weights. A layer that it lacks is an `InputError`.
+
+    `precision` is the type of its features, `dtype`; or int16, for products in that and features in float32.
+    """
+
+    def __init__(self, source: Source, device: torch.device, precision: torch.dtype = torch.float32) -> None:
+        net, dtype = source.net, _feature_type(precision)
+        self._source, self.device, self.precision, self.dtype = source, device, precision, dtype
         self._lacking, self._input = set(net.lacking_weights()), next(iter(net.input_values.values()))
         self._mean, self._stdev = (
             torch.tensor(values, dtype=working_type(dtype), device=device).view(-1, 1, 1)
             for values in source.preprocessing[:2]
         )
         net.requires_grad_(False).to(device, dtype).eval()
-        self._executor = Executor(net.graph, weights_are_private=True, is_backbone=True)
+        self._executor = Executor(
+            net.graph, weights_are_private=True, is_backbone=True, in_int16=precision == torch.int16
+        )
 
-    def as_type(self, dtype: torch.dtype) -> "Backbone":
-        """The same network, computing in `dtype`."""
-        return self if dtype == self.dtype else self.copy_to(self.device, dtype)
+    def as_type(self, precision: torch.dtype) -> "Backbone":
+        """The same network, computing in another."""
+        if _feature_type(precision) != self.dtype:
+            return self.copy_to(self.device, precision)
+        return self if precision == self.precision else Backbone(self._source, self.device, precision)
 
-    def copy_to(self, device: torch.device, dtype: torch.dtype) -> "Backbone":
-        return Backbone(self._source._replace(net=copy.deepcopy(self._source.net)), device, dtype)
+    def copy_to(self, device: torch.device, precision: torch.dtype) -> "Backbone":
+        return Backbone(self._source._replace(net=copy.deepcopy(self._source.net)), device, precision)
 
     def drop_packed_weights(self) -> None:
         self._executor.forget_weights()

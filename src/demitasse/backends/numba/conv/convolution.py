@@ -71,7 +71,7 @@ def convolve_into(
     convolution: Convolution,
 ) -> None:
     """Fill some channels of `y`. With a pooling, or transposed, they must be all of them."""
-    window, groups, is_transposed, activation, pooled = convolution
+    window, groups, is_transposed, activation, pooled, in_int16 = convolution
     is_depthwise = _is_depthwise(groups, x.shape[1], len(channels))
     if groups > 1 and not (is_depthwise or is_transposed) and (joined := _groups_to_join(groups, len(channels))) > 1:
         filters = filters._replace(weight=plan.packed(filters.weight, _joined, groups, joined))
@@ -88,17 +88,18 @@ def convolve_into(
             convolve_into(plan, x, own_filters, None, patches, own_channels, own)
         transposed.spread_patches(plan, patches, y, window.stride)
     else:
-        kernel = depthwise if is_depthwise else direct
-        x = arrangement.channels_last(plan, x) if is_depthwise else _padded(plan, x, y, window)
         after_sums = epilogue.describe(y.shape[1], channels, bool(residual), activation)
-        plan.add(
-            kernel.launch(x.spec, y.spec, window, groups, after_sums),
-            x,
-            arrangement.channels_last(plan, residual) if residual else x,
-            y,
-            plan.packed(filters.weight, kernel.pack, groups),
-            *epilogue.bias_and_slopes(plan, filters, activation),
-        )
+        if is_depthwise:
+            x = arrangement.channels_last(plan, x)
+            launch = depthwise.launch(x.spec, y.spec, window, groups, after_sums)
+            weights = plan.packed(filters.weight, depthwise.pack, groups)
+        else:
+            x = _padded(plan, x, y, window)
+            in_int16 = in_int16 and direct.gains_from_int16(x.spec, window, groups, len(channels))
+            launch = direct.launch(x.spec, y.spec, window, groups, after_sums, in_int16)
+            weights = plan.packed(filters.weight, direct.pack, groups, in_int16)
+        residual = arrangement.channels_last(plan, residual) if residual else x
+        plan.add(launch, x, residual, y, weights, *epilogue.bias_and_slopes(plan, filters, activation))
 
 
 def forward(

@@ -26,7 +26,7 @@ def filter_transform(m: int) -> NDArray[np.float32]:
 
 
 @inline
-def expand(m: int, g: Ptr, row: int, taps: Ptr, out: Ptr, step: int, count: int) -> None:
+def expand_row(m: int, g: Ptr, row: int, taps: Ptr, out: Ptr, step: int, count: int) -> None:
     """One row of `G w Gᵀ`, with its results `step` apart, for `count` vectors of filters, each nine in a row."""
     n, g = lanes(taps), single(g)
     a, b, c = g[3 * row], g[3 * row + 1], g[3 * row + 2]

@@ -1,8 +1,9 @@
 """The matrix kernel: a *tile* of sums, `ROWS` rows by one vector, that stays in registers along the whole depth.
 
 Its right-hand factor is a *panel*: one vector wide, and stored row after row without gaps. Each step along the depth
-takes one row of it, and `_add_term` is the one place that multiplies. The sums have the panel's working type. Whatever
-else is done to a tile's rows goes through `each_row`, so nothing but this file knows how many there are.
+takes one row of it, and `_add_term` is the one place that multiplies. The sums have the panel's working type; int32
+factors are pairs of int16, for which see `int16.py`. Whatever else is done to a tile's rows goes through `each_row`, so
+nothing but this file knows how many there are.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,14 +16,14 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from demitasse.backends.numba.runtime.launch import lane_count
-from demitasse.backends.numba.simd.inlining import inline
+from demitasse.backends.numba.simd.inlining import inline, inline_overload
+from demitasse.backends.numba.simd.pairs import add_dots, holds_pairs
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, single, zeros
 from demitasse.backends.numba.simd.vector import Vec, fma, keep_rolled
 
 ROWS = 6  # Twelve sums, the panel's two registers and one factor fit in AVX2's sixteen registers.
 WEIGHT_ROWS = 12  # Getting packed weights takes as long as multiplying this many rows with them.
 _REGISTERS = 2  # Of a row.
-_UNROLLED = 4  # Steps along the depth in one turn of the loop.
 
 Tile = tuple[Vec, ...]
 
@@ -66,21 +67,35 @@ def spaced(row: int, pitch: int) -> int:
     return row * pitch
 
 
+def _multiply_add(a: Vec, b: Vec, sums: Vec) -> Vec:
+    raise NotImplementedError("vectors exist only inside kernels")
+
+
+@inline_overload(_multiply_add)
+def _(a: Any, b: Any, sums: Any) -> Callable[..., Vec]:
+    own = add_dots if b.dtype == types.int32 else fma
+    return lambda a, b, sums: own(a, b, sums)
+
+
 @each_row
 def _add_term(row: int, sums: Tile, a: Ptr, offsets: tuple[int, ...], b: Vec) -> Vec:
-    return fma(single(a)[offsets[row]], b, sums[row])
+    return _multiply_add(single(a)[offsets[row]], b, sums[row])
 
 
 @inline
 def add_products(sums: Tile, a: Ptr, offsets: tuple[int, ...], step: int, panel: Ptr, depth: int) -> Tile:
     """To each row's sum, add `a[offsets[row] + k * step] * panel[k]` for each `k < depth`."""
-    for start in range(0, depth - _UNROLLED + 1, _UNROLLED):
+    # Pairs leave no register spare, and in a longer loop LLVM then keeps some sums in memory.
+    n, in_fours = lanes(panel), 0 if holds_pairs(panel) else depth & -4
+    for k in range(0, in_fours, 4):
         keep_rolled()
-        for k in range(_UNROLLED):
-            sums = _add_term(sums, a + start * step + k * step, offsets, panel[(start + k) * lanes(panel)])
-    for k in range(depth & -_UNROLLED, depth):
+        own_a, own_panel = a + k * step, panel + k * n
+        sums = _add_term(_add_term(sums, own_a, offsets, own_panel[0]), own_a + step, offsets, own_panel[n])
+        sums = _add_term(sums, own_a + 2 * step, offsets, own_panel[2 * n])
+        sums = _add_term(sums, own_a + 3 * step, offsets, own_panel[3 * n])
+    for k in range(in_fours, depth):
         keep_rolled()
-        sums = _add_term(sums, a + k * step, offsets, panel[k * lanes(panel)])
+        sums = _add_term(sums, a + k * step, offsets, panel[k * n])
     return sums
 
 

@@ -1,8 +1,8 @@
 """Pointers that read and write vectors.
 
-`p[i]` is the vector that starts at element `i`, and `p + i` is a pointer. 16-bit floats load as float32 and bytes as
-int32, and a store rounds to the pointer's type. `load` and `store` take a bound, past which they touch nothing. A
-pointer that *streams* writes whole cache lines without first reading them.
+`p[i]` is the vector that starts at element `i`, and `p + i` is a pointer. 16-bit floats load as float32 and narrow
+integers as int32, and a store rounds or cuts to the pointer's type. `load` and `store` take a bound, past which they
+touch nothing. A pointer that *streams* writes whole cache lines without first reading them.
 """
 
 import operator
@@ -18,6 +18,7 @@ from demitasse.backends.numba.simd import float16
 from demitasse.backends.numba.simd.vector import Vec, VectorType, call_llvm, resize_floats, shuffle, splat, suffix
 
 Ptr = Any  # A pointer, in a kernel's annotations.
+_NARROW = "int8", "int16"
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -25,7 +26,7 @@ class PointerType(types.Type):
     def __init__(self, stored: str, lanes: int, streams: bool = False) -> None:
         self.stored, self.lanes, self.streams = stored, lanes, streams
         self.is_16_bit = stored in float16.DECODE
-        loaded = "float32" if self.is_16_bit else "int32" if stored == "int8" else stored
+        loaded = "float32" if self.is_16_bit else "int32" if stored in _NARROW else stored
         self.vector = VectorType(getattr(types, loaded), lanes)
         super().__init__(f"{stored}x{lanes}{'>' if streams else '*'}")
 
@@ -42,13 +43,13 @@ def _address(builder: ir.IRBuilder, pointer: PointerType, base: ir.Value, i: ir.
 
 
 def _decode(builder: ir.IRBuilder, pointer: PointerType, raw: ir.Value) -> ir.Value:
-    if pointer.stored == "int8":
+    if pointer.stored in _NARROW:
         return builder.sext(raw, ir.VectorType(_I32, raw.type.count))
     return float16.DECODE[pointer.stored](builder, raw) if pointer.is_16_bit else raw
 
 
 def _encode(builder: ir.IRBuilder, pointer: PointerType, v: ir.Value) -> ir.Value:
-    if pointer.stored in ("int8", "int32"):
+    if pointer.stored in (*_NARROW, "int32"):
         return builder.trunc(v, ir.VectorType(ir.IntType(int(pointer.stored[3:])), v.type.count))
     v = resize_floats(builder, v, ir.DoubleType() if pointer.stored == "float64" else ir.FloatType())
     return float16.ENCODE[pointer.stored](builder, v) if pointer.is_16_bit else v
@@ -205,6 +206,24 @@ def quad(typing: Any, p: Ptr) -> Any:
 def halved(typing: Any, p: Ptr) -> Any:
     """`p` for vectors of half its lanes."""
     return PointerType(p.stored, p.lanes // 2)(p), lambda context, builder, _, values: values[0]
+
+
+@intrinsic
+def as_type_of(typing: Any, p: Ptr, other: Ptr) -> Any:
+    """The same memory, through a pointer of the other's type."""
+    return other(p, other), lambda _, builder, __, values: builder.bitcast(values[0], values[1].type)
+
+
+def _viewer(stored: str) -> Any:
+    @intrinsic
+    def view(typing: Any, p: Ptr) -> Any:
+        result = PointerType(stored, p.lanes)
+        return result(p), lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(result))
+
+    return view
+
+
+as_floats, as_shorts = _viewer("float32"), _viewer("int16")  # The same memory, with as many lanes.
 
 
 @intrinsic

@@ -156,6 +156,17 @@ def keep_rolled(typing: Any) -> Any:
 
 
 @intrinsic
+def free_registers(typing: Any) -> Any:
+    """Have LLVM put all vectors away, before a loop that needs each of AVX2's registers. It would keep some there."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> None:
+        if host.REGISTER_BYTES == 32:
+            builder.asm(ir.FunctionType(ir.VoidType(), []), "", ",".join(f"~{{ymm{n}}}" for n in range(16)), [], True)
+
+    return types.none(), emit
+
+
+@intrinsic
 def opaque(typing: Any, value: int) -> Any:
     """`value`, hidden from LLVM. It would keep a counter for each offset that follows from a loop's, and spill them."""
 
