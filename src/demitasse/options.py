@@ -226,7 +226,7 @@ class StyleOptions:
         Method,
         "The painting's texture all over (wasserstein), strokes along the forms (neighbors), or the classic (gram).",
     )
-    detail_weight: float = _option(1.0, LOOK, float, "WEIGHT", "How sharply to keep the photograph's edges.")
+    detail_weight: float = _option(1.4, LOOK, float, "WEIGHT", "How sharply to keep the photograph's edges.")
     palette_weight: float = _option(100.0, LOOK, float, "WEIGHT", "How strictly to keep to the painting's colours.")
     padding: Padding = _choice(
         "reflect", NETWORK, Padding, "What the network sees past the picture's edges. Zeros leave a dull frame."

@@ -170,8 +170,9 @@ def save_style(style: Source, output: File, *values: Any, **options: Unpack[Styl
         (painting,) = style_set.opened(size, stylizer.encoder)
         assert isinstance(painting, Painting)
         pixels = math.prod(painting.size)
-        plan = stylizer.memory_plan(budget(settings, stylizer.device), painting.size, pixels)
-        painting.save(Path(output), stylizer.tiled_encoder(plan, pixels, Ranks()), settings)
+        encoder = stylizer.encoder_for()
+        plan = stylizer.memory_plan(encoder, budget(settings, stylizer.device), painting.size, pixels)
+        painting.save(Path(output), stylizer.tiled_encoder(encoder, plan, pixels, Ranks()), settings)
 
 
 for _function in (stylize, stylize_folder, stylize_each, save_style):

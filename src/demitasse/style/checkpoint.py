@@ -2,7 +2,7 @@
 
 It has `format` and `version`; `run`, which describes the inputs and the options that are not at their defaults;
 `objective`, the values of the options that define the loss, whose defaults can change; and the fields of `Progress`,
-where `state` has those of the optimiser's `State`.
+where `state` has those of the optimiser's `State`. The size of its picture says which size the run is at.
 """
 
 import contextlib
@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from demitasse._support.errors import InputError
 from demitasse._support.files import replacing
 from demitasse.style.optim.lbfgs import State
 
-_FORMAT, _VERSION = "demitasse-checkpoint", 2
+_FORMAT, _VERSION = "demitasse-checkpoint", 3
 Run = dict[str, str]
 
 # The options that define the loss, with the defaults of 0.2.0. Files that do not record them had these.
@@ -39,10 +40,10 @@ class Progress:
     """How far a run has come."""
 
     budget: float  # The memory that it was planned for.
-    scale: int = 0  # Counted from the coarsest.
     steps: int = 0  # At all sizes.
     work: float = 0.0  # In steps at the final size.
     state: State | None = None
+    held: Tensor | None = None  # What a fine size is held to. Without it, a size has all layers.
 
     def plain(self) -> dict[str, Any]:
         return vars(self) | {"state": self.state and vars(self.state)}
@@ -50,7 +51,8 @@ class Progress:
     @classmethod
     def of(cls, plain: dict[str, Any], device: torch.device) -> "Progress":
         state: dict[str, Any] = {name: v.to(device) if torch.is_tensor(v) else v for name, v in plain["state"].items()}
-        return cls(plain["budget"], plain["scale"], plain["steps"], plain["work"], State(**state))
+        held = None if plain["held"] is None else plain["held"].to(device)
+        return cls(plain["budget"], plain["steps"], plain["work"], State(**state), held)
 
 
 def write(path: Path, run: Run, objective: dict[str, Any], progress: Progress) -> None:
@@ -79,6 +81,8 @@ def outline(path: Path) -> tuple[Run, dict[str, Any]]:
 def _migrated(plain: dict[str, Any]) -> dict[str, Any]:
     if plain["version"] == 1:
         plain["objective"] = {name: value for name, value in FIRST_OBJECTIVE.items() if name not in plain["run"]}
+    if plain["version"] <= 2:
+        plain["held"] = None
     return plain
 
 

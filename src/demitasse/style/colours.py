@@ -12,7 +12,8 @@ _LEAST_VARIANCE = 1e-4  # Keeps the noise of a grey or flat picture from being b
 
 
 def luminance(x: Tensor) -> Tensor:
-    return x[:, :1] * _LUMA[0] + x[:, 1:2] * _LUMA[1] + x[:, 2:] * _LUMA[2]
+    red, green, blue = x.split(1, 1)  # The backward of three slices would fill three whole images.
+    return red * _LUMA[0] + green * _LUMA[1] + blue * _LUMA[2]
 
 
 def with_luminance(photo: Tensor, x: Tensor) -> Tensor:

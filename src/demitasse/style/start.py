@@ -34,11 +34,11 @@ def _doubled(x: Tensor, size: Size, wraps: bool) -> Tensor:
     return large[:, :, 2 * _AROUND : -2 * _AROUND, 2 * _AROUND : -2 * _AROUND].contiguous()
 
 
-def enlarged(coarser: Tensor, targets: Targets, options: StyleOptions) -> Tensor:
-    """With a detail term, it gets the luminance that the photograph gains at this size."""
+def enlarged(coarser: Tensor, targets: Targets, options: StyleOptions, is_fine: bool) -> Tensor:
+    """It gets the luminance that the photograph gains here: for a detail term, or in a content term's place."""
     size = targets.width, targets.height
     x = _doubled(coarser, size, options.seamless)
-    if targets.content is None or not options.detail_weight:
+    if targets.content is None or not (options.detail_weight or (is_fine and options.content_weight)):
         return x
     sharp = luminance(targets.content)
     blurred = _doubled(resized(sharp, (coarser.shape[3], coarser.shape[2])), size, options.seamless)

@@ -16,16 +16,20 @@ from demitasse.style.features.encoder import Encoder, layers_of
 from demitasse.style.losses.objective import Objective, tiling_of, total_cost
 from demitasse.style.losses.term import Targets
 from demitasse.style.optim.lbfgs import State, minimise
+from demitasse.style.schedule import Shallow
 from demitasse.style.tiling.memory_plan import MemoryPlan, plan_memory
 from demitasse.style.tiling.ranks import Ranks
 from demitasse.style.tiling.tiled_encoder import TiledEncoder
 
 
 class Backdrop(NamedTuple):
-    """What shows where an image does not: the objective sees `lerp(photograph, image, cover)`."""
+    """What shows where an image does not: the objective sees both."""
 
     photograph: Tensor
     cover: Tensor
+
+    def behind(self, image: Tensor) -> Tensor:
+        return torch.lerp(self.photograph, image, self.cover)
 
 
 def _evaluate(objective: Objective, backdrop: Backdrop | None, image: Tensor) -> tuple[Tensor, Tensor]:
@@ -34,7 +38,7 @@ def _evaluate(objective: Objective, backdrop: Backdrop | None, image: Tensor) ->
     with pool.looping(in_tiles=True) if objective.is_cut else contextlib.nullcontext():
         if backdrop is None:
             return objective.with_gradient(image)
-        loss, gradient = objective.with_gradient(torch.lerp(backdrop.photograph, image, backdrop.cover))
+        loss, gradient = objective.with_gradient(backdrop.behind(image))
         return loss, gradient.mul_(backdrop.cover)
 
 
@@ -44,7 +48,8 @@ class Stylizer:
     def __init__(self, encoder: Encoder, options: StyleOptions, dtype: torch.dtype) -> None:
         self.encoder, self.options = encoder, options
         self.dtype, self.device = dtype, encoder.backbone.device
-        self._encoder_in = functools.cache(encoder.as_type)
+        self._in_type = functools.cache(encoder.as_type)
+        self._up_to = functools.cache(Encoder.up_to)  # A painting knows its statistics by their encoder.
         self._pixels = 0
 
     def with_options(self, changes: dict[str, Any]) -> "Stylizer":
@@ -60,20 +65,22 @@ class Stylizer:
         precision = str(choose_type(usual, self.device)).removeprefix("torch.")
         return {"content_layers": content, "style_layers": style, "precision": precision}
 
+    def encoder_for(self, shallow: Shallow | None = None, dtype: torch.dtype | None = None) -> Encoder:
+        """By default with all layers, and in the run's precision."""
+        encoder = self._in_type(dtype or self.dtype)
+        return self._up_to(encoder, shallow.stride) if shallow else encoder
+
     def memory_plan(
-        self, budget: float, size: tuple[int, int], style_pixels: int, dtype: torch.dtype | None = None, held: int = 0
+        self, encoder: Encoder, budget: float, size: tuple[int, int], style_pixels: int, held: int = 0
     ) -> MemoryPlan:
         """Raises for an image that does not fit. `held` is the bytes of anything unusual that the caller keeps."""
-        cost, pixels = total_cost(self._encoder_in(dtype or self.dtype), self.options), size[0] * size[1]
-        border = tiling_of(self.encoder, self.options).border
+        cost, pixels = total_cost(encoder, self.options), size[0] * size[1]
+        border = tiling_of(encoder, self.options).border
         around = (size[0] + 2 * border) * (size[1] + 2 * border) - pixels
         cost = cost._replace(image_bytes=cost.image_bytes + held / pixels)
         return plan_memory(budget, pixels, style_pixels, cost, self.options, self.device, around)
 
-    def tiled_encoder(
-        self, plan: MemoryPlan, pixels: int, ranks: Ranks, dtype: torch.dtype | None = None
-    ) -> TiledEncoder:
-        encoder = self._encoder_in(dtype or self.dtype)
+    def tiled_encoder(self, encoder: Encoder, plan: MemoryPlan, pixels: int, ranks: Ranks) -> TiledEncoder:
         if pixels != self._pixels:  # Each size packs them in its own way, and the plans have room for one.
             encoder.backbone.drop_packed_weights()
             self._pixels = pixels

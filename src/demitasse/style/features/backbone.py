@@ -90,10 +90,8 @@ class Backbone:
         net, dtype = source.net, _feature_type(precision)
         self._source, self.device, self.precision, self.dtype = source, device, precision, dtype
         self._lacking, self._input = set(net.lacking_weights()), next(iter(net.input_values.values()))
-        self._mean, self._stdev = (
-            torch.tensor(values, dtype=working_type(dtype), device=device).view(-1, 1, 1)
-            for values in source.preprocessing[:2]
-        )
+        mean, stdev = (torch.tensor(values, dtype=torch.float64, device="cpu") for values in source.preprocessing[:2])
+        self._shift, self._gain = (v.view(-1, 1, 1).to(device, working_type(dtype)) for v in (-mean / stdev, 1 / stdev))
         net.requires_grad_(False).to(device, dtype).eval()
         self._executor = Executor(
             net.graph, weights_are_private=True, is_backbone=True, in_int16=precision == torch.int16
@@ -169,7 +167,7 @@ class Backbone:
 
     def features(self, image: Tensor, layers: Collection[str]) -> dict[str, Tensor]:
         """The named layers' outputs for `(N, 3, H, W)` RGB in [0, 1]."""
-        x = (image - self._mean) / self._stdev  # Our own kernel for this takes seconds to compile.
+        x = torch.addcmul(self._shift, image, self._gain)  # Our own kernel for this takes seconds to compile.
         layout = torch.preserve_format if is_in_torch_func() else torch.channels_last  # Batched tensors have none.
         x = (x.flip(1) if self._source.flips_input else x).to(self.dtype, memory_format=layout)
         return dict(zip(layers, self._executor.run({self._input: x}, self._values(layers)), strict=True))

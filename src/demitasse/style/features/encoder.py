@@ -42,8 +42,15 @@ class Encoder:
     def copy_to(self, device: torch.device, dtype: torch.dtype = torch.float32) -> "Encoder":
         return replace(self, backbone=self.backbone.copy_to(device, dtype))
 
+    def up_to(self, stride: int) -> "Encoder":
+        """With the style layers of at most this stride, and the content layers of less. They keep their shares."""
+        content = {layer: share for layer, share in self.content_layers.items() if self.fields[layer].stride < stride}
+        style = {layer: share for layer, share in self.style_layers.items() if self.fields[layer].stride <= stride}
+        fields = {layer: self.fields[layer] for layer in content | style}
+        return replace(self, content_layers=content, style_layers=style, fields=fields)
+
     def radius_of(self, layers: Collection[str]) -> float:
-        return max(self.fields[layer].radius for layer in layers)
+        return max((self.fields[layer].radius for layer in layers), default=0)
 
     def bytes_of(self, layers: Collection[str]) -> float:
         """Of some layers' features in float32, for each pixel."""

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import torch.nn.functional as F
 from torch import Tensor
 
-from demitasse.ops.nets.pooling import poolable
 from demitasse.options import StyleOptions
 from demitasse.style.features.encoder import Encoder
+from demitasse.style.losses.hold import cell_means
 from demitasse.style.losses.term import CELL, Targets, Term
 from demitasse.style.tiling.memory_plan import Cost
 from demitasse.style.tiling.tiled_encoder import TiledEncoder
@@ -48,7 +47,7 @@ class Anchor(Term):
     def sums(self, features: Tensor, tile: Tile) -> Sequence[Tensor]:
         error = features[tile.own()] - self._photograph[tile.placed()]
         error = error if self._mask is None else error * self._mask[tile.placed()]
-        cells = F.avg_pool2d(poolable(error), CELL, ceil_mode=True)
+        cells = cell_means(error)
         return [CELL**2 * cells.square().sum() + _FINE * error.square().sum()]
 
     def loss(self, sums: Sequence[Tensor]) -> Tensor:

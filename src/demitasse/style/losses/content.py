@@ -30,7 +30,7 @@ class Content(Term):
 
     @classmethod
     def build(cls, tiled: TiledEncoder, targets: Targets, options: StyleOptions) -> Sequence[Term]:
-        if targets.content is None or not options.content_weight:
+        if targets.content is None or not options.content_weight or not tiled.encoder.content_layers:
             return []
         encoder, shares = tiled.encoder, tiled.encoder.content_layers
         own: dict[str, dict[Tile, Tensor]] = {layer: {} for layer in shares}

@@ -15,6 +15,7 @@ from demitasse.style.losses.anchor import Anchor
 from demitasse.style.losses.content import Content
 from demitasse.style.losses.detail import Detail
 from demitasse.style.losses.gram import GramStyle
+from demitasse.style.losses.hold import Hold
 from demitasse.style.losses.join import Join
 from demitasse.style.losses.neighbors import Neighbors
 from demitasse.style.losses.palette import Palette
@@ -24,7 +25,7 @@ from demitasse.style.tiling.memory_plan import Cost
 from demitasse.style.tiling.tiled_encoder import TiledEncoder
 from demitasse.style.tiling.tiles import Tile, Tiling
 
-KINDS: tuple[type[Term], ...] = TotalVariation, Content, GramStyle, Neighbors, Detail, Palette, Anchor, Join
+KINDS: tuple[type[Term], ...] = TotalVariation, Content, GramStyle, Neighbors, Detail, Palette, Anchor, Hold, Join
 _BORDER = 16  # All that the shallow layers see, which draw the frame.
 
 

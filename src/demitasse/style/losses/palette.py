@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from demitasse.ops.style.boxes import boxes
 from demitasse.options import StyleOptions
 from demitasse.style.features.encoder import Encoder
 from demitasse.style.losses import colour_table
@@ -48,7 +49,7 @@ class Palette(Term):
         return [cls(matches, targets.protected, weight)] if matches else []
 
     def sums(self, features: Tensor, tile: Tile) -> Sequence[Tensor]:
-        pixels, errors = features[tile.own()].movedim(1, 3).contiguous(), []
+        pixels, errors = boxes(features, (tile.own(), None))[0].movedim(1, 3).contiguous(), []
         cells = colour_table.cells_of(pixels.detach(), 3).flatten()
         for table, mask in self._matches:
             distance = torch.linalg.vector_norm(pixels - table.index_select(0, cells).view_as(pixels), dim=3)

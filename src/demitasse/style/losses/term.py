@@ -35,6 +35,7 @@ class Targets(NamedTuple):
     content: Tensor | None
     regions: Sequence[Region]
     protected: Tensor | None = None
+    held: Tensor | None = None  # At a fine size, the means of the cells of the picture that it starts from.
 
     def styled(self, region: Region) -> Tensor | None:
         """How much each pixel counts towards a region's style. The rest is not to make up for what is protected."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from demitasse.style.optim.preconditioner import Guess, weigh
 
 HISTORY = 6  # Longer ones converge no faster.
-_FIRST_STEP = 0.03  # Root mean square, in units of the pixels.
+_FIRST_STEP = 0.02  # Root mean square, in units of the pixels.
 _BOLDNESS = 1.7  # Kinks of the ReLUs pass for curvature, so the usual scale of the first guess is too timid.
 
 Evaluate = Callable[[Tensor], tuple[Tensor, Tensor]]  # From a picture to its loss and gradient.

@@ -1,8 +1,9 @@
-"""A first guess at the inverse Hessian of a picture's loss: `W (I + c Rᵀ (I + c Rᵀ (...) R) R) W`.
+"""A first guess at the inverse Hessian of a picture's loss: `C W (I + c Rᵀ (I + c Rᵀ (...) R) R) W`.
 
 `R` blurs and halves a picture, which favours the smooth changes that the gradient, dominated by fine detail, neglects.
 `W` weighs each pixel, and holds back regions where the gradient has been large. For a picture that `wraps`
-both go round its edges, or each step would leave a seam.
+both go round its edges, or each step would leave a seam. `C` holds back changes of hue, which the network sees more
+keenly.
 """
 
 from typing import NamedTuple
@@ -12,7 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _LEVELS = 5
-_GAIN = 4 * 2.6  # `c`. At 4, a smooth change would count as much at each level as at the one before.
+_GAIN = 4 * 2.1  # `c`. At 4, a smooth change would count as much at each level as at the one before.
+_CHROMA = 0.35  # `C`: what a change of hue counts beside one of brightness.
 _MEMORY = 0.9  # What is kept of the energy at each step.
 _FLOOR = 0.05  # Of the energy, as a share of its mean.
 
@@ -63,6 +65,11 @@ def weigh(energy: Tensor, gradient: Tensor, wraps: bool) -> tuple[Tensor, "Guess
     return energy, Guess((nearby / nearby.mean() + _FLOOR).rsqrt(), wraps)
 
 
+def _greyer(v: Tensor, chroma: float) -> Tensor:
+    """In place."""
+    return v.lerp_(v.mean(1, keepdim=True), 1 - chroma)
+
+
 class Guess(NamedTuple):
     weights: Tensor  # `W`, for the patches.
     wraps: bool
@@ -76,9 +83,9 @@ class Guess(NamedTuple):
         for level in reversed(finer):
             rows = _spread(total, total.new_zeros(*total.shape[:3], level.shape[3]), 3, 1, self.wraps)
             total = _spread(rows, level, 2, _GAIN, self.wraps)
-        return total.mul_(weights)
+        return _greyer(total.mul_(weights), _CHROMA)
 
     def norm(self, v: Tensor) -> Tensor:
         """`v · times(v)`, for half the work."""
-        levels = _pyramid(v * self._at_pixels(v), self.wraps)
+        levels = _pyramid(_greyer(v * self._at_pixels(v), _CHROMA**0.5), self.wraps)
         return torch.stack([(u := level.flatten()) @ u * _GAIN**n for n, level in enumerate(levels)]).sum()

@@ -64,11 +64,15 @@ def _launch(
     blocks, shares = share_out(bands, ceil_div(outputs, GROUP), most, worker_count(cost), 0.6)
     block, packing = ceil_div(bands, blocks) * BAND, Packing(m, expands, in_int16)
     factor, depth, width = torch.int32 if in_int16 else torch.float32, *group_sizes(inputs, outputs)
+    scratch = (
+        Scratch(factor, 8 * (GROUP**2 + LINE)),
+        *(Scratch(torch.float32, size) for size in (8 * GROUP, 8 * ROW, 6 * ROW)),
+        Scratch(factor, ceil_div(inputs, GROUP) * block),
+        Scratch(torch.float32, block),
+    )
     problem = Problem(
         source, target, padding[0], padding[1], m, down, across, batch * down * across, blocks, shares, int(expands),
-        depth, width, packing.panel_rows(depth) * width, filter_transform(m), Scratch(factor, 8 * (GROUP**2 + LINE)),
-        *(Scratch(torch.float32, size) for size in (8 * GROUP, 8 * ROW, 6 * ROW)),
-        Scratch(factor, ceil_div(inputs, GROUP) * block), Scratch(torch.float32, block),
+        depth, width, packing.panel_rows(depth) * width, filter_transform(m), *scratch,
     )  # fmt: skip
     launch = Launch(convolve, *[torch.float32] * 5, torch.int8, problem, items=blocks * shares, cost=cost, lanes=LANES)
     return launch, packing

@@ -1,8 +1,8 @@
 """The weights of Winograd's kernel, in groups of input and of output channels.
 
 As *taps* they are `(output groups, input groups, panels, inputs, 9, lanes)`, and the kernel expands them as it needs
-them. Expanded, they are `(output groups, m + 2, input groups, m + 2, panels, rows, lanes)`. For int16, taps are followed
-by the scales of those panels' columns.
+them. Expanded, they are `(output groups, m + 2, input groups, m + 2, panels, rows, lanes)`. For int16, taps are
+followed by the scales of those panels' columns.
 """
 
 from typing import NamedTuple
