@@ -60,10 +60,10 @@ bench: .venv/installed-bench bench-style bench-looks $(if $(DEMITASSE_TEST_DATA)
 	$(BIN)/python -m benchmarks.layers.norms
 	$(BIN)/python -m benchmarks.layers.drawn
 	$(BIN)/python -m benchmarks.layers.opencl
-	$(BIN)/python -m benchmarks.style.large
 
 bench-nets: .venv/installed-bench .venv/installed-test .venv/opencv5
 	$(BIN)/python -m benchmarks.nets $(ARGS)
+	$(BIN)/python -m benchmarks.nets.int16
 
 bench-corners: .venv/installed-bench .venv/installed-test
 	$(BIN)/python -m benchmarks.corners $(ARGS)

@@ -68,9 +68,9 @@ def stray_colour(picture, painting):
     return float(np.sqrt(np.mean(KDTree(colours).query(rgb2lab(picture).reshape(-1, 3))[0] ** 2)))
 
 
-def measure(picture, photograph, painting):
-    """From three paths."""
-    side = max(Image.open(picture).size)
+def measure(picture, photograph, painting, side=None):
+    """From three paths, by default at the picture's size."""
+    side = side or max(Image.open(picture).size)
     own, photo = _pixels(picture, side), _pixels(photograph, side)
     return {
         "style left": style_left(own, photo, _pixels(painting, side)),

@@ -34,6 +34,7 @@ HELD_OUT = [
     ("rocket", "wheat_field"),
     ("temple", "shipwreck"),
 ]
+LARGE = [("motorcycle", "shipwreck")]
 
 
 def photograph(name):

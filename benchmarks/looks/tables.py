@@ -5,9 +5,15 @@ import statistics
 from PIL import Image, ImageDraw
 
 from benchmarks.report import OURS, fill, mean, table
+from benchmarks.style.release import RELEASE
 
-RELEASE = "0.2.0"
-_FORMATS = {"style left": ".3f", "likeness": ".2f", "stray colour": ".1f", "seconds": ".0f"}
+_FORMATS = {
+    "style left": ".3f",
+    "style left at 512 px": ".3f",
+    "likeness": ".2f",
+    "stray colour": ".1f",
+    "seconds": ".0f",
+}
 _SIDE, _CAPTION = 512, 20
 
 
@@ -18,11 +24,20 @@ def _overall(rows, name):
 
 
 def _compared(rows):
+    forms = {name: form for name, form in _FORMATS.items() if name in rows[0][OURS]}
     lines = [
-        [row["pair"], *(f"{row[RELEASE][name]:{form}} → {row[OURS][name]:{form}}" for name, form in _FORMATS.items())]
+        [row["pair"], *(f"{row[RELEASE][name]:{form}} → {row[OURS][name]:{form}}" for name, form in forms.items())]
         for row in rows
     ]
-    return table(["pair", *_FORMATS], [*lines, ["**mean**", *(_overall(rows, name) for name in _FORMATS)]])
+    return table(["pair", *forms], [*lines, ["**mean**", *(_overall(rows, name) for name in forms)]])
+
+
+def _print(run):
+    small = run["release at 512 px"]
+    return (
+        f"{run['seconds']:.0f} s, with a peak of {run['memory'] / 1e9:.2f} GB. That is {run['seconds'] / small:.1f}×"
+        f" the {small:.0f} s that {RELEASE} takes for the same photograph at 512 px."
+    )
 
 
 def _seamless(rows):
@@ -32,7 +47,9 @@ def _seamless(rows):
 
 def write(data):
     parts = {name: rows for name, rows in data.items() if name != "machine"}
-    sections = {name: (_seamless if name == "seamless" else _compared)(rows) for name, rows in parts.items()}
+    sections = {
+        name: {"seamless": _seamless, "print": _print}.get(name, _compared)(rows) for name, rows in parts.items()
+    }
     fill("style-looks.md", machine=data["machine"], **sections)
 
 

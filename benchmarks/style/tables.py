@@ -2,36 +2,31 @@
 
 import matplotlib.pyplot as plt
 
-from benchmarks.report import DOCS, OURS, duration, fill, table
+from benchmarks.report import DOCS, OURS, duration, fill, mean, table
 
-PEERS = "neural-style", "PyTorch"
-
-
-def _size(row):
-    return f"{row['size']} px" + ", limited to Haswell's instructions" * row["limited"]
+PEERS, IN_FLOAT32 = ("neural-style", "PyTorch"), "in float32"
 
 
 def _steps(data):
     rows = [
         [
-            _size(row),
+            f"{row['size']} px",
             duration(row[OURS][0]),
-            *(f"{duration(row[who][0])} ({row[who][0] / row[OURS][0]:.2f}×)" for who in PEERS),
+            *(f"{duration(row[who][0])} ({row[who][0] / row[OURS][0]:.2f}×)" for who in (IN_FLOAT32, *PEERS)),
         ]
         for row in data["steps"]
     ]
-    return table(["a step at", OURS, *PEERS], rows)
+    return table(["a step at", OURS, IN_FLOAT32, *PEERS], rows)
 
 
 def _memory(data):
     rows = [
         [
-            _size(row),
+            f"{row['size']} px",
             *(f"{row[who][1] / 1e9:.2f} GB" for who in (OURS, PEERS[0])),
             f"{row[OURS][1] / row[PEERS[0]][1]:.0%}",
         ]
         for row in data["steps"]
-        if not row["limited"]
     ]
     return table(["peak memory at", OURS, PEERS[0], "share"], rows)
 
@@ -53,37 +48,52 @@ def _features(data):
     return table(["batch", OURS, "torchvision", "features differ by", "gradients by"], rows)
 
 
-def _by_size(data):
-    return sorted(data["runs"].items(), key=lambda item: int(item[0]))
+def _first(data):
+    rows = [[who, *(f"{seconds:.1f} s" for seconds in times)] for who, times in data["first"].items()]
+    return table(["a command of two steps", "with no compiled kernels", "with them"], rows)
+
+
+def _precision(data):
+    rows = [
+        [row["pair"], f"{row['float32']:.4f}", f"{row['int16']:.4f} ({row['int16'] / row['float32'] - 1:+.1%})"]
+        for row in data["precision"]
+    ]
+    return table(["the final loss", "in float32", "in int16"], rows)
+
+
+def _races(data):
+    return [(size, race) for size in sorted(data["runs"], key=int) for race in data["runs"][size]]
 
 
 def _runs(data):
-    def row(size, ours, baseline):
-        goal, loss, total = baseline["curve"][-1][1], ours["curve"][-1][1], baseline["seconds"]
-        reached = next(
-            (f"{at:.1f} s ({total / at:.1f}×)" for at, value in ours["curve"] if value <= goal), "not reached"
+    rows, gains = [], []
+    for size, race in _races(data):
+        (total, goal), (seconds, loss) = race["baseline"][-1], race[OURS][-1]
+        gains.append(total / seconds if loss <= goal else None)
+        reached = (
+            f"{seconds:.1f} s ({gains[-1]:.1f}×)" if gains[-1] else f"no: {loss / goal - 1:+.1%} after {seconds:.0f} s"
         )
-        whole = f"{ours['seconds']:.1f} s ({total / ours['seconds']:.1f}×)"
-        return f"{size} px", f"{total:.0f} s", f"{goal:.4f}", reached, whole, f"{loss:.4f} ({loss / goal - 1:+.1%})"
-
-    header = "size", "the baseline", "its loss", "ours reaches that in", "our whole run", "our loss"
-    return table(header, [row(size, runs[OURS], runs["baseline"]) for size, runs in _by_size(data)])
+        rows.append([f"{size} px", race["pair"], f"{total:.0f} s", f"{goal:.4f}", reached])
+    overall = [["**mean**", "", "", "", f"**{mean(gains)}**"]] if all(gains) else []
+    return table(["size", "pair", "the baseline", "its loss", "ours reaches that in"], rows + overall)
 
 
 def _chart(data):
-    figure, axes = plt.subplots(1, len(data["runs"]), figsize=(12, 3.2), layout="constrained", squeeze=False)
-    for axis, (size, runs) in zip(axes[0], _by_size(data), strict=True):
-        for (who, run), colour in zip(runs.items(), ("#c4622d", "#27567b"), strict=True):
-            axis.plot(*zip(*run["curve"], strict=True), color=colour, label=who)
-        goal = runs["baseline"]["curve"][-1][1]
+    figure, axes = plt.subplots(len(data["runs"]), 3, figsize=(12, 3 * len(data["runs"])), layout="constrained")
+    for axis, (size, race) in zip(axes.flat, _races(data), strict=True):
+        for who, colour in (OURS, "#c4622d"), ("baseline", "#27567b"):
+            axis.plot(*zip(*race[who], strict=True), color=colour, label=who)
+        goal = race["baseline"][-1][1]
         axis.axhline(goal, color="grey", linewidth=0.8, linestyle=":")
-        axis.set(title=f"{size} px", xlabel="seconds from the start", xlim=0, ylim=(0.85 * goal, 2 * goal))
-    axes[0, 0].set_ylabel("loss")
-    axes[0, 0].legend(frameon=False)
-    figure.savefig(DOCS / "images/style.png", dpi=110)
+        axis.set(
+            title=f"{race['pair']}; {size} px", xlabel="seconds", ylabel="loss", xlim=0, ylim=(0.85 * goal, 2 * goal)
+        )
+    axes.flat[0].legend(frameon=False)
+    figure.savefig(DOCS / "images/style.png", dpi=90)
 
 
 def write(data):
-    sections = {"steps": _steps, "memory": _memory, "start": _start, "runs": _runs, "features": _features}
+    sections = {"steps": _steps, "memory": _memory, "start": _start, "first": _first, "precision": _precision}
+    sections |= {"runs": _runs, "features": _features}
     fill("style-speed.md", machine=data["machine"], **{name: section(data) for name, section in sections.items()})
     _chart(data)

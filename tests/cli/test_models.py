@@ -16,6 +16,7 @@ from demitasse import cli
 from demitasse.net import export
 from demitasse.net.layers.normalisation import LRN
 from tests.caffe_files import agree, files, needs_public, small_ssd, text
+from tests.net.fusion import test_int16
 from tests.processes import python
 
 
@@ -92,6 +93,19 @@ def test_time_has_a_forward_and_a_backward_for_each_layer(command):
     rows = [line.split() for line in command("time", *files("format_v1"), "--iterations", 1).splitlines()]
     assert [row[0] for row in rows[1:8]] == ["conv", "relu", "norm", "pool", "fc", "drop", "prob"]
     assert all(float(cell) > 0 for row in rows[1:8] for cell in row[2:4]) and len(rows[1]) == 4
+
+
+def test_run_and_time_take_a_precision(command):
+    Path("net.prototxt").write_bytes(test_int16.PROTOTXT)
+    dt.load("net.prototxt").save("net.caffemodel")
+    np.save("x.npy", test_int16.X)
+    command("run", "net.prototxt", "net.caffemodel", "-i", "x.npy", "--precision", "int16", "-o", "out.npz")
+    rounded, exact = (
+        test_int16.run(dt.load("net.prototxt", "net.caffemodel", precision=p)) for p in ("int16", "float32")
+    )
+    assert np.array_equal(np.load("out.npz")["y"], rounded) and not torch.equal(rounded, exact)
+    assert "the whole net" in command("time", "net.prototxt", "--precision", "int16", "--iterations", 1)
+    assert "int8" in command("time", "net.prototxt", "--precision", "int8", status=2)
 
 
 @pytest.mark.parametrize("order", ["bgr", "rgb"])

@@ -82,14 +82,19 @@ def _anchor(x, photograph):
     return ((16 * cells.square().sum() + 0.1 * (x - photograph).square().sum()) / x[0, 0].numel()).item()
 
 
-def default_loss(vgg, image, photograph, painting, content_weight=1, style_weight=20, tv_weight=1, detail_weight=1):
-    """But for the palette term."""
+def default_loss(
+    vgg, image, photograph, painting, content_weight=1, style_weight=20, tv_weight=1, detail_weight=1.4, start=None
+):
+    """But for the palette term. With a `start`, that of the finest sizes."""
     bare = [tensor(picture).double() for picture in (image, photograph, painting)]
     x, photo, _ = framed = [padded(picture, 16) for picture in bare]
     own, content, style = (features(vgg, picture, 16) for picture in framed)
-    loss = content_weight * _relative(own["relu4_2"], content["relu4_2"])
-    distances = [_wasserstein] * 3 + [_relative] * 2
-    for layer, share, distance in zip(_STYLE, (3, 3, 3, 2, 1), distances, strict=True):
+    if start is None:
+        loss = content_weight * _relative(own["relu4_2"], content["relu4_2"])
+    else:
+        loss = 100 * F.avg_pool2d(bare[0] - start, 4, ceil_mode=True).square().mean().item()
+    distances = [_wasserstein] * 3 + [_relative] * 2 * (start is None)
+    for layer, share, distance in zip(_STYLE, (3, 3, 3, 2, 1), distances, strict=False):
         loss += style_weight * share / 12 * distance(_gram(own[layer]), _gram(style[layer]))
     loss += detail_weight * (0.4 * _detail(x, photo, 2, 1) + 0.6 * _detail(x, photo, 4, 4))
     loss += 30 * content_weight * max(1 - style_weight / 20, 0) ** 2 * _anchor(bare[0], bare[1])

@@ -69,7 +69,7 @@ def test_another_version_its_defaults_and_the_memory_make_nothing_stale():
     found = settings.require(path := outcomes()[0].path)
     older = dataclasses.replace(found, demitasse="0.0.1", options=found.options | {"tv_weight": 9, "gone": 1})
     saving.save(saving.Output(PHOTO, older.text()), path)
-    assert outcomes(max_memory="8GB", checkpoint_every=5, blend="1", precision="float32") == [None]
+    assert outcomes(max_memory="8GB", checkpoint_every=5, blend="1", precision=found.options["precision"]) == [None]
 
 
 def test_a_picture_without_settings_is_done_unless_overwritten():

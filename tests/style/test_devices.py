@@ -58,7 +58,8 @@ def test_a_device_that_is_wrong_or_raises_is_left_with_the_reason(spoil, words, 
     offer(STAND_IN)
     monkeypatch.setattr(Backbone, "features", spoiled)
     with pytest.warns(UserWarning, match=f"cpu:0 cannot be used .*{words}.* so this runs on the CPU"):
-        assert paint(device=None, **SHALLOW).image == paint(**SHALLOW).image
+        options = SHALLOW | {"precision": "float32"}
+        assert paint(device=None, **options).image == paint(**options).image
 
 
 def test_a_device_without_values_is_left_unless_it_was_named(offer):

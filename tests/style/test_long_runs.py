@@ -69,7 +69,7 @@ def stored_run(version):
     return [Image.new("RGB", (16, 16), colour) for colour in ("red", "blue")]
 
 
-@pytest.mark.parametrize(("version", "began_with"), [(1, OF_0_2), (2, {})])
+@pytest.mark.parametrize(("version", "began_with"), [(1, OF_0_2), (2, {"detail_weight": 1}), (3, {})])
 @pytest.mark.parametrize("is_spelt_out", [False, True])
 def test_each_version_of_a_checkpoint_goes_on_with_the_settings_that_it_began_with(version, began_with, is_spelt_out):
     pictures, steps, given = stored_run(version), [], began_with if is_spelt_out else {}

@@ -12,9 +12,11 @@ import torch
 from PIL import Image
 
 import demitasse as dt
+from demitasse.backends.numba import host
 from demitasse.ops.operation import Operation
 from demitasse.style import device
 from demitasse.style.features import weights
+from demitasse.style.io import settings
 from demitasse.style.optim.lbfgs import State, minimise
 from tests.pictures import LEFT, PAINTING, PHOTO, example, paint
 from tests.style import formulas
@@ -39,7 +41,7 @@ def test_the_loss_falls_and_is_the_one_reported(vgg):
     assert steps[-1].progress == 1 and steps[-1].image == result.image and steps[0].image == PHOTO
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int16"])
 def test_weights_scale_their_terms_at_any_precision(precision, vgg, monkeypatch):
     monkeypatch.setattr(device, "EMULATED_ON_CPU", ())  # Or most processors would take float32.
     terms = {"content_weight": 3, "style_weight": 7, "tv_weight": 50, "detail_weight": 9}
@@ -61,7 +63,7 @@ def test_a_default_run_stops_by_itself_after_working_coarse_to_fine():
     result = paint(size=48, iterations=None, scales=2, on_step=steps.append)
     assert list(dict.fromkeys(step.size for step in steps)) == [(24, 16), (48, 32)]
     assert steps[0].image.size == result.image.size == (48, 32)
-    assert steps[-1].loss > 0.92 * steps[-11].loss and steps[-1].iteration < 500
+    assert 1.28 * steps[-1].loss >= steps[-11].loss and 1.28 * steps[-2].loss < steps[-12].loss
 
 
 def test_a_step_reads_from_the_device_once():
@@ -97,7 +99,18 @@ def test_the_default_device_and_type_change_nothing():
 def test_the_reference_formulas_paint_the_same_picture():
     with dt.use_backend("reference"):
         by_reference = paint()
-    assert by_reference.loss == pytest.approx(paint().loss, rel=1e-3)
+    assert by_reference.loss == pytest.approx(paint(precision="float32").loss, rel=1e-3)
+
+
+@pytest.mark.parametrize(("is_quicker", "chosen"), [(True, "int16"), (False, "float32")])
+def test_the_processor_chooses_the_precision_and_the_picture_records_it(is_quicker, chosen, monkeypatch, tmp_path):
+    pictures = {precision: paint(precision=precision).image for precision in ("float32", "int16")}
+    monkeypatch.setattr(host, "has_quicker_int16", lambda: is_quicker)
+    result = paint(output=tmp_path / "out.png")
+    assert result.image == pictures[chosen] and pictures["int16"] != pictures["float32"]
+    assert settings.require(result.path).options["precision"] == chosen
+    monkeypatch.setattr(host, "has_quicker_int16", lambda: not is_quicker)
+    assert paint(like=result.path).image == result.image
 
 
 def test_a_seed_gives_one_picture():

@@ -107,7 +107,9 @@ def test_vgg16_as_a_caffe_model_gives_the_default_backbones_loss(said, tmp_path)
     options = {"backbone": write_vgg16(tmp_path, tensors, settings), "preprocess": None if said else "torchvision"}
     pictures = example("coffee.png", (64, 48)), example("starry_night.jpg", (64, 32))  # Caffe's pooling rounds up.
     for pooling in ("max", "average"):
-        ours, default = (paint(*pictures, iterations=3, pooling=pooling, **own).loss for own in (options, {}))
+        ours, default = (
+            paint(*pictures, iterations=3, pooling=pooling, precision="float32", **own).loss for own in (options, {})
+        )
         assert ours == pytest.approx(default, rel=1e-3)
 
 
@@ -136,7 +138,7 @@ def test_less_memory_means_a_shorter_history_and_then_smaller_tiles():
 def test_the_default_size_fits_into_little_more_than_the_libraries():
     own = stylizer.Stylizer(encoder.load(StyleOptions(), CPU), StyleOptions(), torch.float32)
     available = 1.05e9 + 300e6 * (torch.version.cuda is not None)
-    assert own.memory_plan(available, (512, 341), 512 * 406).tile_pixels > 300**2
+    assert own.memory_plan(own.encoder, available, (512, 341), 512 * 406).tile_pixels > 300**2
 
 
 def test_a_phones_photograph_fits_into_3_gb_with_the_cpu_build():

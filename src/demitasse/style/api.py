@@ -170,7 +170,7 @@ def save_style(style: Source, output: File, *values: Any, **options: Unpack[Styl
         (painting,) = style_set.opened(size, stylizer.encoder)
         assert isinstance(painting, Painting)
         pixels = math.prod(painting.size)
-        encoder = stylizer.encoder_for()
+        encoder = stylizer.encoder
         plan = stylizer.memory_plan(encoder, budget(settings, stylizer.device), painting.size, pixels)
         painting.save(Path(output), stylizer.tiled_encoder(encoder, plan, pixels, Ranks()), settings)
 

@@ -7,22 +7,22 @@ from typing import Any
 
 import torch
 
+from demitasse import backends
 from demitasse.backends.spec import has_gpu_bfloat16
 from demitasse.ops.nets.convolution import EMULATED_ON_CPU
 from demitasse.options import StyleOptions
 
 
 def choose_type(options: StyleOptions, device: torch.device) -> torch.dtype:
-    """A format that the device lacks gives way to float32. int16 is for the products alone, and only a CPU's."""
-    if options.precision != "auto":
-        dtype = getattr(torch, options.precision)
-        is_lacking = dtype in EMULATED_ON_CPU if device.type == "cpu" else dtype == torch.int16
-        return torch.float32 if is_lacking else dtype
-    if device.type == "cpu":
+    """A format that the device lacks gives way to float32. int16 is for the products of the CPU's kernels alone."""
+    has_int16 = device.type == "cpu" and backends.choose(torch.empty(0, dtype=torch.float32, device=device)) == "numba"
+    if options.precision == "bfloat16":
+        return torch.float32 if device.type == "cpu" and torch.bfloat16 in EMULATED_ON_CPU else torch.bfloat16
+    if options.precision != "float32" and has_int16:
         from demitasse.backends.numba import host  # Numba is slow to import.
 
-        return torch.int16 if host.has_quicker_int16() else torch.float32
-    return torch.bfloat16 if has_gpu_bfloat16(device) else torch.float32
+        return torch.int16 if options.precision == "int16" or host.has_quicker_int16() else torch.float32
+    return torch.bfloat16 if options.precision == "auto" and has_gpu_bfloat16(device) else torch.float32
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from demitasse.style.tiling.ranks import Ranks
 from demitasse.style.tiling.tiled_encoder import TiledEncoder
 
 # Relative errors of the loss and of the gradient. Rounding turns some ReLUs and maxima the other way.
-_TOLERANCES = {torch.float32: (1e-3, 0.03), torch.bfloat16: (0.05, 0.4)}
+_TOLERANCES, _IN_16_BITS = (1e-3, 0.03), (0.05, 0.4)
 _STEPS = 4  # Enough to use all of the optimiser.
 
 
@@ -47,7 +47,8 @@ def _fault(on_cpu: Encoder, other: Encoder, dtype: torch.dtype) -> str | None:
         expected = objective.with_gradient(start)
     objective, start = _small_problem(other.as_type(dtype))
     found = objective.with_gradient(start)
-    for name, value, target, most in zip(("loss", "gradient"), found, expected, _TOLERANCES[dtype], strict=True):
+    tolerances = _TOLERANCES if dtype == torch.float32 else _IN_16_BITS
+    for name, value, target, most in zip(("loss", "gradient"), found, expected, tolerances, strict=True):
         if not (error := ((value.cpu() - target).norm() / target.norm()).item()) <= most:
             return f"in a check, its {name} differed from the CPU's by {error:.1%}"
     losses = next(s.losses for s in minimise(objective.with_gradient, State.at(start)) if len(s.losses) == _STEPS)

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,6 +13,7 @@ import typer
 import demitasse
 from demitasse._support import files
 from demitasse._support.errors import InputError
+from demitasse.cli.style.first_run import compiling_meanwhile
 from demitasse.cli.style.options import with_style_options
 from demitasse.cli.style.progress import progress_bar
 from demitasse.cli.style.stopping import stoppable
@@ -152,13 +153,15 @@ def stylize(
     if not styles:
         raise typer.BadParameter("give a painting after the photograph", param_hint="PAINTINGS")
     resolved = presets.resolve((), options, 1 if each else len(styles))
-    if each:
-        return _paint_each(photo, styles, output, options | {"format": format or "png"})
-    if folder := next(filter(Path.is_dir, styles), None):
+    is_many = each or bool(photo and photo.is_dir())
+    if not each and (folder := next(filter(Path.is_dir, styles), None)):
         raise InputError(f"{str(folder)!r} is a folder: to try each painting in it, add --each")
-    if format and not (photo and photo.is_dir()):
+    if format and not is_many:
         raise InputError("--format is for a folder or --each: for one picture, the output's ending gives the format")
-    _announce_blend(styles, resolved)
-    if photo and photo.is_dir():
-        return _paint_folder(photo, styles, output, options | {"format": format or "png"})
-    return _paint(photo, styles, output, options)
+    with compiling_meanwhile(resolved) if _is_first_rank() else nullcontext():
+        if each:
+            return _paint_each(photo, styles, output, options | {"format": format or "png"})
+        _announce_blend(styles, resolved)
+        if photo and is_many:
+            return _paint_folder(photo, styles, output, options | {"format": format or "png"})
+        return _paint(photo, styles, output, options)

@@ -142,6 +142,8 @@ class Statistics:
         found = {layer: matrix for layer in layers if (matrix := self._stored(tiled.encoder, layer, side)) is not None}
         if self._painting:
             is_plain = not (request.moments or request.hypercolumns) and tiled.tiling.border == self._saved.border
+            # The matrices are float32's. In another precision, the painting itself would give another picture.
+            is_plain &= tiled.encoder.backbone.precision == torch.float32
             if is_plain and len(found) == len(layers):
                 return Region(found, colours=self._painting.colours(request.reduction))
             return self._painting.region(request)
