@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from demitasse.ops.nets.pooling import poolable
+from demitasse.ops.style.boxes import boxes
 from demitasse.options import StyleOptions
 from demitasse.style.features.encoder import Encoder
 from demitasse.style.losses.term import CELL, Targets, Term
@@ -37,7 +38,8 @@ class Hold(Term):
         return [] if targets.held is None else [cls(targets.held, _WEIGHT * max(options.content_weight, 1))]
 
     def sums(self, features: Tensor, tile: Tile) -> Sequence[Tensor]:
-        return [(cell_means(features)[tile.own(CELL)] - self._means[tile.placed(CELL)]).square().sum()]
+        (own,) = boxes(features, (tile.own(), None))
+        return [(cell_means(own) - self._means[tile.placed(CELL)]).square().sum()]
 
     def loss(self, sums: Sequence[Tensor]) -> Tensor:
         return self._weight * sums[0]
