@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from demitasse.backends.descriptions import Convolution, Filters, Window
 from demitasse.backends.numba import host
 from demitasse.ops.nets.convolution import convolve
+from demitasse.ops.style.rounded_gram import rounded_gram
 from tests.ops.test_convolution import error, randoms
 from tests.processes import python
 
@@ -103,6 +104,15 @@ def test_the_number_of_threads_changes_no_bit(window, threads):
         threads(count)
         results.append(both(x, weight, window)[0])
         assert torch.equal(results[-1], results[0])
+
+
+@pytest.mark.parametrize(("shape", "factor"), [((1, 64, 9, 11), 1), ((2, 37, 5, 3), 1e-28), ((1, 520, 7, 8), 1e25)])
+def test_the_backward_of_gram(shape, factor):
+    x, dy = randoms(shape, (shape[0], shape[1], shape[1]))
+    x, dy[:, 1], dy[..., 1] = x.contiguous(memory_format=torch.channels_last).requires_grad_(), 0, 0
+    (got,) = torch.autograd.grad(rounded_gram(x, 0.5), x, dy * factor)
+    expected = factor / 2 * (dy + dy.mT).double() @ x.flatten(2).double()
+    assert LEAST < error(got.flatten(2), expected) < 1e-3 and not got[:, 1].any()
 
 
 @pytest.mark.parametrize(

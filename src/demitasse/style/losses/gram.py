@@ -1,12 +1,14 @@
 """The terms that match the Gram matrices of the image's features to a painting's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from demitasse.ops.layers.gram import gram
 from demitasse.ops.style.boxes import boxes
+from demitasse.ops.style.rounded_gram import rounded_gram
 from demitasse.options import StyleOptions
 from demitasse.style.features.encoder import Encoder
 from demitasse.style.losses.distances import SquaredError, Wasserstein
@@ -42,8 +44,9 @@ class _Match(NamedTuple):
 class GramStyle(Term):
     """The distance of `G` from `Gs` at one layer, for each region."""
 
-    def __init__(self, layer: str, matches: Sequence[_Match]) -> None:
+    def __init__(self, layer: str, matches: Sequence[_Match], in_int16: bool) -> None:
         self.layer, self._matches = layer, matches
+        self._gram: Callable[..., Tensor] = rounded_gram if in_int16 else gram
 
     @classmethod
     def cost(cls, encoder: Encoder, options: StyleOptions) -> Cost:
@@ -65,7 +68,7 @@ class GramStyle(Term):
                     distance = (SquaredError if is_gram else Wasserstein)(region.grams[layer])
                     matches.append(_Match(weighting, distance, weight))
             if matches:
-                terms.append(cls(layer, matches))
+                terms.append(cls(layer, matches, tiled.encoder.backbone.precision == torch.int16))
         return terms
 
     @property
@@ -75,7 +78,7 @@ class GramStyle(Term):
     def sums(self, features: Tensor, tile: Tile) -> Sequence[Tensor]:
         parts = boxes(features, *(match.weighting.boxes[tile] for match in self._matches))
         scales = [1 / (match.distance.unit * match.weighting.total) for match in self._matches]
-        return [gram(part, alpha=scale) for scale, part in zip(scales, parts, strict=True)]
+        return [self._gram(part, alpha=scale) for scale, part in zip(scales, parts, strict=True)]
 
     def loss(self, sums: Sequence[Tensor]) -> Tensor:
         first, *others = [match.weight * match.distance(g) for match, g in zip(self._matches, sums, strict=True)]

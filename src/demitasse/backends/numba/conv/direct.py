@@ -18,7 +18,7 @@ from demitasse.backends.numba.gemm.tile import ROWS, WEIGHT_ROWS, Tile, add_prod
 from demitasse.backends.numba.runtime.launch import Launch, Scratch, cached, lane_count, worker_count
 from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, lanes, peek, poke, prefetch, single
-from demitasse.backends.numba.simd.vector import Vec, keep_rolled
+from demitasse.backends.numba.simd.vector import keep_rolled
 from demitasse.backends.numba.sliding import Axis, axes
 from demitasse.backends.spec import Spec
 
@@ -91,15 +91,10 @@ def _band_of_floats(weights: Ptr, x: Ptr, top: int, bias: Ptr, problem: Problem)
     return sums
 
 
-@each_row
-def _scaled(row: int, sums: Tile, lengths: Ptr, weights: Ptr, bias: Vec) -> Vec:
-    return int16.scaled(sums[row], lengths + row, weights, bias)
-
-
 @inline
 def _band_of_pairs(weights: Ptr, x: Ptr, top: int, bias: Ptr, problem: Problem) -> Tile:
     sums = int16.sums_of(problem.rounded + top * problem.pitch, spaced(problem.pitch), weights, problem.depth)
-    return _scaled(sums, problem.lengths + top, weights, bias[0])
+    return int16.scaled_tile(sums, problem.lengths + top, weights, bias[0])
 
 
 _prepare = int16.by_factor_type(inline(lambda u, x, first, count, problem: None), _round_windows)

@@ -15,7 +15,7 @@ from numba import types
 from torch import Tensor
 
 from demitasse.backends.geometry import ceil_div
-from demitasse.backends.numba.gemm.tile import Tile, products
+from demitasse.backends.numba.gemm.tile import Tile, each_row, products
 from demitasse.backends.numba.simd.inlining import inline, inline_overload
 from demitasse.backends.numba.simd.pointer import Ptr, as_floats, as_shorts, lanes, load, single, zeros
 from demitasse.backends.numba.simd.vector import (
@@ -114,6 +114,23 @@ def units_of(scale: Vec) -> Vec:
     return reinterpret(1 / LENGTH / scale)
 
 
+@inline
+def round_panel(source: Ptr, pitch: int, depth: int, panel: Ptr) -> None:
+    """From `depth` rows of floats."""
+    largest, squares, n = zeros(source) + SHORTEST, zeros(source), lanes(panel)
+    for k in range(depth):
+        largest = maximum(abs(source[k * pitch]), largest)
+    unit = 1 / largest  # Brings the squares into the range of float32.
+    for k in range(depth):
+        v = source[k * pitch] * unit
+        squares = fma(v, v, squares)
+    scale = LENGTH * unit / sqrt(maximum(1, squares))
+    panel[0] = units_of(scale)
+    for k in range(0, depth, 2):
+        second = source[(k + 1) * pitch] if k + 1 < depth else zeros(source)
+        panel[(1 + k // 2) * n] = paired(source[k * pitch], second, scale)
+
+
 def panel_rows(depth: int) -> int:
     return 1 + ceil_div(depth, 2)
 
@@ -136,6 +153,11 @@ def scaled(sums: Vec, length: Ptr, panel: Ptr, onto: Vec) -> Vec:
     """`onto` plus the products that a row's sums stand for."""
     units = as_floats(panel)[0]
     return fma(convert(sums, units) * units, single(length)[0], onto)
+
+
+@each_row
+def scaled_tile(row: int, sums: Tile, lengths: Ptr, panel: Ptr, onto: Vec) -> Vec:
+    return scaled(sums[row], lengths + row, panel, onto)
 
 
 @inline

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 
 from demitasse.backends.geometry import ceil_div, round_up
-from demitasse.backends.numba.gemm.tile import ROWS, WEIGHT_ROWS, products, spaced
+from demitasse.backends.numba.gemm import int16
+from demitasse.backends.numba.gemm.tile import ROWS, WEIGHT_ROWS, Tile, products, spaced
 from demitasse.backends.numba.runtime.launch import Scratch, piece_count
 from demitasse.backends.numba.simd.inlining import inline
 from demitasse.backends.numba.simd.pointer import Ptr, four_columns, halved, lanes, load, prefetch, single, store, zeros
@@ -97,31 +98,90 @@ class Product(NamedTuple):
     strips: int
     band: int
     bands: int
+    panel_rows: int
     panels: Ptr
     a_rows: Ptr
+    lengths: Ptr  # Of those rows, in int16.
 
 
-def product(batch: int, m: int, n: int, k: int, a_pitch: int, b_pitch: int, dtype: torch.dtype, lanes: int) -> Product:
+def product(
+    batch: int,
+    m: int,
+    n: int,
+    k: int,
+    a_pitch: int,
+    b_pitch: int,
+    dtype: torch.dtype,
+    lanes: int,
+    in_int16: bool = False,
+) -> Product:
+    """In int16, `b_pitch` must be of whole vectors."""
     dtype = working_type(dtype)
     strips = ceil_div(n, min(max(_STRIP_BYTES // dtype.itemsize // k, 4 * lanes), 1024))
     strip = round_up(ceil_div(n, strips), lanes)
     strips = ceil_div(n, strip)
     band = round_up(ceil_div(m, piece_count(batch * strips, batch * m * n * max(k // 8, 1))), ROWS)
-    scratch = Scratch(dtype, strip * k), Scratch(dtype, ROWS * a_pitch + lanes)
-    return Product(batch, m, n, k, a_pitch, b_pitch, strip, strips, band, ceil_div(m, band), *scratch)
+    factor, rows = (torch.int32, int16.panel_rows(k)) if in_int16 else (dtype, k)
+    scratch = Scratch(factor, strip * rows), Scratch(factor, ROWS * a_pitch + lanes), Scratch(dtype, ROWS)
+    return Product(batch, m, n, k, a_pitch, b_pitch, strip, strips, band, ceil_div(m, band), rows, *scratch)
+
+
+@inline
+def _pack_floats(panels: Ptr, b: Ptr, width: int, end: int, p: Product) -> None:
+    pack(b, p.b_pitch, p.k, width, end, panels)
+
+
+@inline
+def _pack_pairs(panels: Ptr, b: Ptr, width: int, end: int, p: Product) -> None:
+    for j in range(0, width, lanes(b)):
+        int16.round_panel(b + j, p.b_pitch, p.k, panels + j * p.panel_rows)
+
+
+@inline
+def _copy_floats(rows: Ptr, a: Ptr, count: int, end: int, p: Product) -> None:
+    for i in range(0, count * p.a_pitch, lanes(a)):
+        prefetch(a, 2 * ROWS * p.a_pitch + i)
+        rows[i] = load(a, i, end)
+
+
+@inline
+def _copy_pairs(rows: Ptr, a: Ptr, count: int, end: int, p: Product) -> None:
+    lengths, runs, pitch = single(p.lengths), int16.Runs(p.k, 1, 0, 1, 0), p.a_pitch
+    for i in range(0, count * pitch, lanes(a)):
+        prefetch(a, 2 * ROWS * pitch + i)
+    for r in range(count):
+        lengths[r] = int16.length_of(a + r * pitch, runs, end - r * pitch)
+    for r in range(count):
+        int16.round_row(a + r * pitch, runs, end - r * pitch, lengths[r], rows + r * pitch)
+
+
+@inline
+def _tile_of_floats(panel: Ptr, p: Product) -> Tile:
+    return products(p.a_rows, spaced(p.a_pitch), 1, panel, p.k)
+
+
+@inline
+def _tile_of_pairs(panel: Ptr, p: Product) -> Tile:
+    sums = int16.sums_of(p.a_rows, spaced(p.a_pitch), panel, p.k)
+    return int16.scaled_tile(sums, p.lengths, panel, zeros(p.lengths))
+
+
+_pack_strip = int16.by_factor_type(_pack_floats, _pack_pairs)
+_copy_rows = int16.by_factor_type(_copy_floats, _copy_pairs)
+_tile = int16.by_factor_type(_tile_of_floats, _tile_of_pairs)
 
 
 @inline
 def _band(c: Ptr, rows: int, width: int, p: Product) -> None:
     """Multiply the copied rows of A with the panels. `rows` of C, from this one on, are this item's."""
-    step, pitch = lanes(c), p.a_pitch
+    step = lanes(c)
     whole = width // step * step
     # A last, partial panel goes first: what it spills into the next rows, the others then overwrite.
     for turn in range(-step if whole < width else 0, whole, step):
         j = whole if turn < 0 else turn
         for r in range(ROWS):
             prefetch(c, r * p.n + j + 2 * step)
-        sums = products(p.a_rows, spaced(pitch), 1, p.panels + j * p.k, p.k)
+        sums = _tile(p.panels + j * p.panel_rows, p)
         for r in range(ROWS):
             if r < rows and turn >= 0:
                 c[r * p.n + j] = sums[r]
@@ -141,10 +201,8 @@ def multiply(first: int, last: int, a: Ptr, b: Ptr, c: Ptr, p: Product) -> None:
         width, bottom = min(p.strip, p.n - left), min(top + p.band, p.m)
         if band == 0 or item == first:
             start = matrix * p.k * p.b_pitch + left
-            pack(b + start, p.b_pitch, p.k, width, p.batch * p.k * p.b_pitch - start, p.panels)
+            _pack_strip(p.panels, b + start, width, p.batch * p.k * p.b_pitch - start, p)
         own_a, own_c = a + matrix * p.m * pitch, c + matrix * p.m * p.n
         for row in range(top, bottom, ROWS):
-            for i in range(0, min(ROWS, p.m - row) * pitch, lanes(a)):
-                prefetch(own_a, (row + 2 * ROWS) * pitch + i)
-                p.a_rows[i] = load(own_a, row * pitch + i, p.m * pitch)
+            _copy_rows(p.a_rows, own_a + row * pitch, min(ROWS, p.m - row), (p.m - row) * pitch, p)
             _band(own_c + (row * p.n + left), bottom - row, width, p)

@@ -202,13 +202,15 @@ def forward(plan: Plan, x: Buffer, y: Buffer, axis: int, scale: float, _: float)
     plan.add(total, x, y, sums)
 
 
-def backward(plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, axis: int, _: float, scale: float) -> None:
+def backward(
+    plan: Plan, x: Buffer, dy: Buffer, dx: Buffer, axis: int, _: float, scale: float, in_int16: bool = False
+) -> None:
     m, n, k, channels_last = matrices(x.spec, axis)
     lanes, types = tile.columns(x.dtype), (x.dtype, dy.dtype, x.dtype, dy.dtype)
     pitch = round_up(n, lanes)
     factor = Launch(_symmetrise, *types, n, pitch, scale, items=m * pitch // lanes, cost=2 * m * n * n, lanes=lanes)
     if channels_last:
-        body, p = _channels_last_backward, product(m, k, n, n, n, pitch, x.dtype, lanes)
+        body, p = _channels_last_backward, product(m, k, n, n, n, pitch, x.dtype, lanes, in_int16)
     else:
         body, p = _contiguous_backward, product(m, n, k, n, pitch, k, x.dtype, lanes)
     gradient = Launch(body, *types, p, items=m * p.strips * p.bands, cost=x.spec.size * max(n // 8, 1), lanes=lanes)
