@@ -38,6 +38,7 @@ def rows(folder):
         "average pooling": {"pooling": "average"},
         "the colours kept": {"colors": "keep"},
         "the last layer of each block": {"style_layers": "relu1_2,relu2_2,relu3_3,relu4_3"},
+        "float32": {"precision": "float32"},
         "bfloat16": {"precision": "bfloat16", "steps": 2},
         "a frame after each step": {"output": folder / "frame.png", "save_every": 1},
         "VGG-16 as a Caffe model": {

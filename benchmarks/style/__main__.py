@@ -23,7 +23,7 @@ from demitasse.style.features import weights
 from demitasse.style.optim import lbfgs
 
 DATA = Path(__file__).parents[1] / "results/style.json"
-SIZES = 256, 333, 512, 1024
+SIZES = 256, 512, 1024
 RUN_SIZES, ROUNDS = (256, 512), 2
 PAIRS = ("flower", "night_cafe"), ("motorcycle", "composition_vii"), ("temple", "wheat_field")  # None was tuned on.
 

@@ -127,7 +127,12 @@ def test_the_oldest_processors_get_the_same_results():
 def test_the_nets_kernels_with_other_widths_of_vector(width):
     """LLVM splits a vector that is wider than this processor's, so AVX-512's shapes run too."""
     files = "tests/ops/test_convolution.py", "tests/ops/test_private_cases.py", "tests/net/fusion/test_fusion.py"
-    chosen = *files, "-k", "extreme or round_up or block or threads"
+    chosen = (
+        *files,
+        "tests/ops/test_int16.py",
+        "-k",
+        "extreme or round_up or block or threads or as_exact_as or expanded or of_gram",
+    )
     setup = f"import sys, pytest, demitasse.backends.numba.host as host; host.REGISTER_BYTES = {width}"
     assert " passed" in python("-c", f"{setup}; sys.exit(pytest.main({['-q', *chosen]}))")
 

@@ -1,5 +1,8 @@
 """The convolutions' products in 16-bit integers, against PyTorch's in float64."""
 
+import re
+from unittest import mock
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -8,6 +11,7 @@ from hypothesis import strategies as st
 
 from demitasse.backends.descriptions import Convolution, Filters, Window
 from demitasse.backends.numba import host
+from demitasse.backends.numba.runtime.launch import Launch
 from demitasse.ops.nets.convolution import convolve
 from demitasse.ops.style.rounded_gram import rounded_gram
 from tests.ops.test_convolution import error, randoms
@@ -136,3 +140,22 @@ def test_auto_goes_by_the_processors_features(features, is_quicker):
 def test_the_portable_form_is_as_exact():
     script = f"from {__name__} import *; assert not host.PAIR_LANES; test_tiny_and_huge_values_are_as_exact"
     python("-c", f"{script}(WINDOWS['direct'], 1, 1)", NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+
+
+def print_instructions():
+    """Those for products in the direct kernel, which is compiled and not run."""
+    with mock.patch.object(Launch, "__call__", autospec=True) as call:
+        both(*problem(WINDOWS["direct"]), WINDOWS["direct"])
+    library = call.call_args.args[0]._compiled._compiled._library
+    print(*re.findall(r"vpdpwssd|vpmaddwd", library.get_asm_str()))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not host.IS_X86, reason="Numba compiles only for this kind of processor")
+@pytest.mark.parametrize(
+    ("processor", "features"), [("sapphirerapids", "+avx512f,+avx512bw,+avx512vnni"), ("alderlake", "+avxvnni")]
+)
+def test_with_vnni_a_product_is_one_instruction(processor, features, tmp_path):
+    target = {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": f"+avx,+avx2,+fma,{features}"}
+    script = f"from {__name__} import *; print_instructions()"
+    assert python("-c", script, NUMBA_CACHE_DIR=str(tmp_path), **target).split() == ["vpdpwssd"] * 12

@@ -195,3 +195,10 @@ def test_an_unknown_layer_is_named_with_the_known():
         dt.VGGFeatures("conv1")
     with pytest.raises(TypeError, match=r"layers must be names, such as relu2_2, got \[3\]"):
         dt.VGGFeatures([3])
+
+
+def test_the_loss_takes_int16_only_by_request():
+    x, plain = batch(), dt.StyleLoss(PAINTING, size=64)
+    with torch.autocast("cpu"):
+        assert plain(x) == torch.autocast("cpu", enabled=False)(plain)(x)
+    assert 0 < error(dt.StyleLoss(PAINTING, size=64, precision="int16")(x), plain(x)) < 0.01

@@ -12,6 +12,7 @@ from torch import Tensor
 from demitasse.backends import pool
 from demitasse.options import StyleOptions
 from demitasse.style.device import choose_type
+from demitasse.style.features.backbone import Backbone
 from demitasse.style.features.encoder import Encoder, layers_of
 from demitasse.style.losses.objective import Objective, tiling_of, total_cost
 from demitasse.style.losses.term import Targets
@@ -50,7 +51,7 @@ class Stylizer:
         self.dtype, self.device = dtype, encoder.backbone.device
         self._in_type = functools.cache(encoder.as_type)
         self._up_to = functools.cache(Encoder.up_to)  # A painting knows its statistics by their encoder.
-        self._pixels = 0
+        self._packed: tuple[Backbone, int] = encoder.backbone, 0  # Which has packed its weights, for how many pixels.
 
     def with_options(self, changes: dict[str, Any]) -> "Stylizer":
         """On the same backbone."""
@@ -81,9 +82,10 @@ class Stylizer:
         return plan_memory(budget, pixels, style_pixels, cost, self.options, self.device, around)
 
     def tiled_encoder(self, encoder: Encoder, plan: MemoryPlan, pixels: int, ranks: Ranks) -> TiledEncoder:
-        if pixels != self._pixels:  # Each size packs them in its own way, and the plans have room for one.
-            encoder.backbone.drop_packed_weights()
-            self._pixels = pixels
+        # Each size and precision packs them in its own way, and the plans have room for one.
+        if (encoder.backbone, pixels) != self._packed:
+            self._packed[0].drop_packed_weights()
+            self._packed = encoder.backbone, pixels
         tiling = tiling_of(encoder, self.options)._replace(most_pixels=plan.tile_pixels, ranks=ranks.number)
         return TiledEncoder(encoder, tiling, ranks)
 

@@ -14,6 +14,7 @@ HAS_AVX = "avx" in _PRESENT
 CONVERTS_FLOAT16 = "f16c" in _PRESENT or platform.machine().lower() in ("arm64", "aarch64")
 REGISTER_BYTES = 64 if "avx512f" in _PRESENT else 32 if HAS_AVX else 16
 PAIR_LANES = 16 if "avx512bw" in _PRESENT else 8 if "avx2" in _PRESENT else 0  # Of a product of pairs of int16.
+HAS_VNNI = ("avx512vnni" if PAIR_LANES == 16 else "avxvnni") in _PRESENT  # At that width.
 
 
 def has_quicker_int16(present: set[str] = _PRESENT) -> bool:

@@ -130,7 +130,9 @@ class StyleLoss(FrozenModule):
         return loss + ((x - x.detach()) * gradient).sum() if needs_gradient else loss
 
     def backbone_type(self, x: Tensor, is_reduced: bool) -> torch.dtype:
-        return choose_type(self.options, x.device) if is_reduced else x.dtype
+        """int16 only by request: the caller's autocast does not ask for it."""
+        chosen = choose_type(self.options, x.device) if is_reduced else x.dtype
+        return torch.float32 if chosen == torch.int16 and self.options.precision == "auto" else chosen
 
 
 @never_compiled

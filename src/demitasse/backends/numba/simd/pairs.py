@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -11,6 +11,7 @@ from demitasse.backends.numba import host
 from demitasse.backends.numba.simd.pointer import Ptr
 from demitasse.backends.numba.simd.vector import Vec, call_llvm, coerce, shuffle
 
+binding.initialize_native_asmparser()
 _PMADDWD = {8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"}  # By their lanes.
 
 
@@ -28,8 +29,12 @@ def _add_dots(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, sums: ir.Value) -
         halves = (range(i, i + lanes // 2) for i in (0, lanes // 2))
         low, high = (_add_dots(builder, *(shuffle(builder, v, v, half) for v in (a, b, sums))) for half in halves)
         return shuffle(builder, low, high, range(lanes))
+    if host.HAS_VNNI:  # By name, as for Intel's processors LLVM would split it into the two below, at half the speed.
+        text, kind = ("vpdpwssd", "v") if lanes == 16 else ("{vex} vpdpwssd", "x")
+        function = ir.FunctionType(a.type, [a.type] * 3)
+        return builder.asm(function, f"{text} $1, $2, $0", f"={kind},{kind},{kind},0", [a, b, sums], side_effect=False)
     shorts = (builder.bitcast(v, ir.VectorType(ir.IntType(16), 2 * lanes)) for v in (a, b))
-    return builder.add(sums, call_llvm(builder, _PMADDWD[lanes], a.type, *shorts))  # With VNNI, one `vpdpwssd`.
+    return builder.add(sums, call_llvm(builder, _PMADDWD[lanes], a.type, *shorts))
 
 
 @intrinsic
