@@ -101,6 +101,11 @@ def test_without_a_detail_term_the_start_still_has_the_photographs_finest_lines(
     assert (start[..., 1::2] - start[..., ::2]).mean() > 0.3
 
 
+def test_a_style_that_is_mostly_in_deep_layers_keeps_them(small, layers_run):
+    paint(style_layers="relu1_1:0.01,relu4_1,relu5_1", **AUTO)
+    assert layers_run == {"relu1_1", "relu4_1", "relu4_2", "relu5_1"}
+
+
 def test_a_saved_style_paints_the_same(small):
     dt.save_style(PAINTING, "style.safetensors", size=64, device="cpu")
     assert paint(style="style.safetensors", **AUTO).image == paint(**AUTO).image

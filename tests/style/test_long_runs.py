@@ -106,6 +106,14 @@ def test_a_run_of_neighbors_goes_on_to_the_same_picture():
     assert paint(output="out.png", resume=True, **options).image == paint(**options).image
 
 
+def test_a_run_goes_on_in_another_precision():
+    with pytest.raises(KeyboardInterrupt):
+        paint(output="out.png", on_step=until(3, KeyboardInterrupt), precision="int16")
+    steps = []
+    paint(output="out.png", resume=True, on_step=steps.append, precision="float32")
+    assert [step.iteration for step in steps] == [3, 4]
+
+
 def test_an_interrupt_leaves_a_finished_picture_alone(tmp_path):
     finished = paint(output="out.png", seed=1).path.read_bytes()
     with pytest.raises(KeyboardInterrupt) as stop:

@@ -76,9 +76,7 @@ class Pyramid:
         self._check_memory()
 
     def _later_stage(self, reduction: int, side: int) -> Stage:
-        encoder = self.stylizer.encoder
-        least_stride = min(encoder.fields[layer].stride for layer in encoder.style_layers)
-        return schedule.later_stage(reduction, side, least_stride, self._options)
+        return schedule.later_stage(reduction, side, self.stylizer.encoder.median_stride, self._options)
 
     def _proportions(self, content: Source | None) -> Proportions:
         """A texture has those of its start picture, or else of the first style."""

@@ -9,18 +9,16 @@ from demitasse._support.images import digest
 from demitasse.options import StyleOptions
 from demitasse.style.checkpoint import FIRST_OBJECTIVE, Progress, Run
 from demitasse.style.io.results import Result, Step
-from demitasse.style.io.run_files import RunFiles
+from demitasse.style.io.run_files import INCIDENTAL, RunFiles
 from demitasse.style.pyramid import Pyramid
 
 OnStep = Callable[[Step], object] | None
-# The options that leave the pixels as they are, or that count through what they name.
-_INCIDENTAL = "device max_memory resume checkpoint_every save_every backbone_weights dpi overwrite like config"
 
 
 def _describe(pyramid: Pyramid) -> Run:
     """All that the picture depends on, but for rounding."""
     canvas, options = pyramid.canvas, pyramid.stylizer.options
-    about = {f.name: getattr(options, f.name) for f in dataclasses.fields(options) if f.name not in _INCIDENTAL.split()}
+    about = {f.name: getattr(options, f.name) for f in dataclasses.fields(options) if f.name not in INCIDENTAL}
     about |= {
         "size": canvas.size,
         "backbone": pyramid.stylizer.encoder.backbone.fingerprint(),

@@ -56,7 +56,7 @@ def reductions(scales: int | None, size: int, shortest: int, stride: int, start:
 
 
 def later_stage(reduction: int, size: int, least_stride: int, options: StyleOptions) -> Stage:
-    """For any size but the first. `least_stride` is of the style layers, of which one at least must be left."""
+    """For any size but the first. It keeps the layers up to `least_stride` at least."""
     if reduction == 1 and options.iterations is not None:
         return Stage(reduction)
     fitting = (own for side, own in _FINE.items() if size > side * reduction and own.stride >= least_stride)

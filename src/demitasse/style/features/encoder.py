@@ -1,5 +1,6 @@
 """A backbone with the layers that a run takes from it."""
 
+import itertools
 import math
 import os
 from collections.abc import Collection
@@ -35,6 +36,13 @@ class Encoder:
     def stride(self) -> int:
         """Of which a tile's edges are multiples."""
         return math.lcm(*(field.stride for field in self.fields.values()))
+
+    @property
+    def median_stride(self) -> int:
+        """The least with which the style layers have half of their weight."""
+        shares = sorted((self.fields[layer].stride, share) for layer, share in self.style_layers.items())
+        totals = itertools.accumulate(share for _, share in shares)
+        return next(stride for (stride, _), total in zip(shares, totals, strict=True) if total > 0.499)
 
     def as_type(self, dtype: torch.dtype) -> "Encoder":
         return replace(self, backbone=self.backbone.as_type(dtype))

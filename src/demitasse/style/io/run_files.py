@@ -23,6 +23,11 @@ from demitasse.style.io.results import Result, Step
 
 _log = logging.getLogger(__name__)
 _MOST_SHARE = 0.1  # Of the time, for writing checkpoints.
+# The options that change the pixels by rounding at most, or that count through what they name.
+INCIDENTAL = {
+    "device", "precision", "max_memory", "resume", "checkpoint_every", "save_every", "backbone_weights", "dpi",
+    "overwrite", "like", "config",
+}  # fmt: skip
 
 
 def prefix_of(output: Path) -> str:
@@ -87,7 +92,9 @@ class RunFiles:
                 continue
             theirs, ours = _as_text(self._usual | objective) | other, _as_text(self._usual) | self._run
             # An option that both left at its default does not differ, even if the default has changed.
-            differing = sorted(key for key in other | self._run if theirs.get(key) != ours.get(key))
+            differing = sorted(
+                key for key in (other | self._run).keys() - INCIDENTAL if theirs.get(key) != ours.get(key)
+            )
             for ending in endings:  # Long names can share their prefix.
                 if _checkpoint_of(self._output.with_suffix(ending), other) == path:
                     yield path, path.with_suffix(ending), differing
