@@ -98,7 +98,7 @@ gpu-check:
 # neural-style needs torchvision, which does not import beside the pinned PyTorch.
 .venv-style/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-style
-	.venv-style/bin/pip install -q torch==2.16.0 torchvision==0.29.2 neural-style==0.5.7 matplotlib -e .
+	.venv-style/bin/pip install -q torch==2.16.0 torchvision==0.29.2 neural-style==0.5.7 matplotlib scikit-image scikit-learn -e .
 	touch $@
 
 .venv/installed-%: .venv/installed

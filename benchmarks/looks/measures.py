@@ -13,9 +13,9 @@ from scipy.spatial import KDTree
 from skimage.color import rgb2lab
 
 
-def _pixels(path, side):
+def _pixels(path, side, like=None):
     image = Image.open(path).convert("RGB")
-    size = [round(length * side / max(image.size)) for length in image.size]
+    size = [round(length * side / max(image.size)) for length in image.size] if like is None else like.shape[1::-1]
     return np.array(image.resize(size, Image.Resampling.LANCZOS)) / 255
 
 
@@ -71,7 +71,8 @@ def stray_colour(picture, painting):
 def measure(picture, photograph, painting, side=None):
     """From three paths, by default at the picture's size."""
     side = side or max(Image.open(picture).size)
-    own, photo = _pixels(picture, side), _pixels(photograph, side)
+    own = _pixels(picture, side)
+    photo = _pixels(photograph, side, own)
     return {
         "style left": style_left(own, photo, _pixels(painting, side)),
         "likeness": likeness(own, photo),

@@ -12,7 +12,7 @@ import demitasse as dt
 from benchmarks.nets.conversion import convert
 from benchmarks.nets.models import photograph, through_dnn
 from benchmarks.report import duration, fill, machine, mean, table
-from benchmarks.timing import race
+from benchmarks.timing import race, threads
 
 DATA = Path(__file__).parents[1] / "results/int16.json"
 LOGITS = {"googlenet": "loss3/classifier", "resnet50": "fc1000", "squeezenet_v1_1": "pool10"}
@@ -20,7 +20,8 @@ OTHERS = "float32", "OpenVINO"
 
 
 def _measure(name, folder):
-    paths, _ = convert(name, folder)
+    with threads(1):  # As it would leave them.
+        paths, _ = convert(name, folder)
     x = photograph(name, dt.load(*paths), 1)
     nets = {kind: dt.dnn.readNetFromCaffe(*paths) for kind in ("int16", "float32")}
     nets["int16"].setPreferableTarget(cv2.dnn.DNN_TARGET_CPU_FP16)

@@ -1,5 +1,7 @@
 """Compiles the kernels of style transfer into their cache, without any weights: `python -m demitasse.style.warm_up`."""
 
+import os
+
 import torch
 
 from demitasse.backends.descriptions import RELU, Convolution, Filters, Window
@@ -24,4 +26,6 @@ def compile_kernels() -> None:
 
 
 if __name__ == "__main__":
+    if hasattr(os, "nice"):
+        os.nice(19)  # The run's threads wait for each other, so all are held up if one must share its core.
     compile_kernels()
