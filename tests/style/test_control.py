@@ -134,10 +134,10 @@ def test_a_saved_style_works_with_other_options(options, tmp_path):
     assert paint(style=path, iterations=2, **options).image == paint(iterations=2, **options).image
 
 
-def test_a_saved_style_is_not_encoded_again_at_its_own_size(tmp_path):
+def test_a_saved_style_is_not_encoded_again_at_its_own_size_and_precision(tmp_path):
     dt.save_style(PAINTING, path := tmp_path / "style.safetensors", size=64, device="cpu")
     with mock.patch("demitasse.style.io.styles.style_grams", side_effect=AssertionError("encoded again")):
-        assert np.isfinite(paint(style=path, iterations=1).loss)
+        assert np.isfinite(paint(style=path, iterations=1, precision="float32").loss)
 
 
 def test_a_saved_style_holds_nothing_that_was_erased(tmp_path):

@@ -283,11 +283,13 @@ def test_two_ranks_under_torchrun_give_the_loss_of_one(method):
         "127.0.0.1",
         *COMMAND,
         *LAYERS,
-        *("--method", method, "--iterations", "4", "-o", "out.png"),
+        *("--method", method, "--precision", "float32", "--iterations", "4", "-o", "out.png"),
     )
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environ | LOOPBACK)
     (loss,) = re.findall(r"Saved out.png .*loss (.*)\)", done.stdout)
-    alone = paint("photo.png", size="full", content_layers=LAYERS[1], style_layers=LAYERS[3], method=method)
+    alone = paint(
+        "photo.png", size="full", content_layers=LAYERS[1], style_layers=LAYERS[3], method=method, precision="float32"
+    )
     assert done.returncode == 0 and float(loss) == pytest.approx(alone.loss, rel=1e-3)
 
 
