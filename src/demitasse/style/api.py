@@ -156,7 +156,7 @@ def stylize_each(
 def save_style(style: Source, output: File, *values: Any, **options: Unpack[StyleKeywords]) -> None:
     """Save a painting and its statistics as a `.safetensors` file, which stands in for it at any size.
 
-    The statistics serve float32 runs of the same size, `style_scale`, `style_layers`, backbone, `pooling` and `padding`.
+    Those serve float32 runs with the same size, `style_scale`, `style_layers`, backbone, `pooling` and `padding`.
     """
     settings = presets.resolve(values, options, 1)
     # A Caffe net has no default content layer.
