@@ -13,8 +13,7 @@ from benchmarks.layers import torch_peers
 from benchmarks.report import BYTES, OURS, PASSES, about
 from benchmarks.style import baseline
 from benchmarks.timing import agrees, copies, forward_and_backward
-from demitasse.options import StyleOptions
-from demitasse.style.checkpoint import FIRST_OBJECTIVE
+from demitasse.options import FIRST_OBJECTIVE, StyleOptions
 from demitasse.style.features import vgg
 from demitasse.style.features.backbone import Backbone
 from demitasse.style.features.encoder import Encoder

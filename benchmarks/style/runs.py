@@ -19,7 +19,7 @@ class _Reached(Exception):
 
 def _ours(size, steps, pictures=PICTURES, enough=0, **options):
     import demitasse as dt
-    from demitasse.style.checkpoint import FIRST_OBJECTIVE
+    from demitasse.options import FIRST_OBJECTIVE
 
     losses = {}
 

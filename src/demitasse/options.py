@@ -26,6 +26,18 @@ Pooling = Literal["max", "average"]
 Method = Literal["wasserstein", "neighbors", "gram"]
 Padding = Literal["reflect", "zero"]
 
+# The options that define the loss, with the defaults of 0.2.0. Files that do not record them had these.
+FIRST_OBJECTIVE: dict[str, Any] = {
+    "content_weight": 1.0,
+    "style_weight": 20.0,
+    "tv_weight": 1.0,
+    "content_layers": {"relu4_2": 1.0},
+    "style_layers": {f"relu{block}_1": 0.2 for block in range(1, 6)},
+    "method": "gram",
+    "detail_weight": 0.0,
+    "palette_weight": 0.0,
+    "padding": "zero",
+}
 
 GROUPS = PICTURE, LOOK, MASKS, REUSE, LONG_RUNS, NETWORK, MACHINE = (
     "The picture", "The look", "Masks", "Settings from elsewhere", "Long runs", "The network", "The machine",

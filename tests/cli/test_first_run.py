@@ -1,29 +1,42 @@
-"""Compiling while the weights are downloaded."""
+"""Compiling in a second process."""
 
 from unittest import mock
 
+import numba
 import pytest
 
 from demitasse.cli.style import first_run
 from demitasse.options import StyleOptions
-from demitasse.style.features import weights
 from tests.processes import python
 
 
-@pytest.mark.parametrize(
-    ("is_cached", "options", "starts"),
-    [(False, {}, True), (True, {}, False), (False, {"max_memory": "2GB"}, False), (False, {"device": "cuda"}, False)],
-)
-def test_another_process_compiles_only_beside_a_download_and_ends_with_the_run(is_cached, options, starts, tmp_path):
-    with (
-        mock.patch.object(weights, "cache_file", lambda: tmp_path if is_cached else tmp_path / "absent"),
-        mock.patch("demitasse._support.memory.free_bytes", lambda: 8e9),
-        mock.patch("subprocess.Popen") as start,
-        pytest.raises(KeyboardInterrupt),
-        first_run.compiling_meanwhile(StyleOptions(**options)),
-    ):
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """`Popen`, on a machine with much memory and no compiled kernels."""
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    with mock.patch("demitasse._support.memory.free_bytes", lambda: 8e9), mock.patch("subprocess.Popen") as popen:
+        yield popen
+
+
+def test_another_process_compiles_beside_each_run_until_one_has_finished(start):
+    with pytest.raises(KeyboardInterrupt), first_run.compiling_meanwhile(StyleOptions()):
         raise KeyboardInterrupt
-    assert start.called == start.return_value.__enter__.return_value.kill.called == starts
+    for _ in range(2):
+        with first_run.compiling_meanwhile(StyleOptions()):
+            pass
+    assert start.call_count == start.return_value.__enter__.return_value.kill.call_count == 2
+
+
+@pytest.mark.parametrize("options", [{"max_memory": "2GB"}, {"device": "cuda"}])
+def test_none_does_under_a_limit_or_for_a_gpu(options, start):
+    with first_run.compiling_meanwhile(StyleOptions(**options)):
+        assert not start.called
+
+
+def test_none_does_where_it_could_store_nothing(start):
+    unwritable = mock.patch("numba.core.caching._CacheLocator.ensure_cache_path", side_effect=PermissionError)
+    with unwritable, first_run.compiling_meanwhile(StyleOptions()):
+        assert not start.called
 
 
 @pytest.mark.slow

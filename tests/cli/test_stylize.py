@@ -213,6 +213,14 @@ def test_help_imports_neither_pytorch_nor_numba():
     assert "torch" not in done.stderr and "numba" not in done.stderr
 
 
+def test_a_wrong_output_is_refused_before_pytorch_is_imported():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], *QUICK, "-o", "out.xyz"], capture_output=True, text=True
+    )
+    imported = re.findall(r"\| +(\S+)$", done.stderr, re.MULTILINE)
+    assert "out.xyz" in done.stderr and "typer" in imported and "torch" not in imported
+
+
 def test_info_shows_versions_back_ends_and_devices():
     output = run("info").stdout
     assert all(words in output for words in ("torch 2.", "numba      CPU tensors", "reference", "threads"))

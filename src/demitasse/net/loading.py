@@ -73,8 +73,7 @@ def load(
     >>> net(torch.tensor([1.0, 2.0]))
     {'y': tensor([2., 4.])}
     """
-    if precision not in get_args(Precision):
-        raise InputError(f"precision must be 'float32' or 'int16', got {precision!r}")
+    check.one_of("precision", precision, get_args(Precision))
     net, complaint = build(definition.read(prototxt, phase, stages, check.integer("level", level)), caffemodel)
     net.executor.use_int16(precision == "int16")
     if complaint and not any(node.layer.stored_shapes for node in net.graph.nodes):

@@ -16,23 +16,11 @@ from torch import Tensor
 
 from demitasse._support.errors import InputError
 from demitasse._support.files import replacing
+from demitasse.options import FIRST_OBJECTIVE
 from demitasse.style.optim.lbfgs import State
 
 _FORMAT, _VERSION = "demitasse-checkpoint", 3
 Run = dict[str, str]
-
-# The options that define the loss, with the defaults of 0.2.0. Files that do not record them had these.
-FIRST_OBJECTIVE: dict[str, Any] = {
-    "content_weight": 1.0,
-    "style_weight": 20.0,
-    "tv_weight": 1.0,
-    "content_layers": {"relu4_2": 1.0},
-    "style_layers": {f"relu{block}_1": 0.2 for block in range(1, 6)},
-    "method": "gram",
-    "detail_weight": 0.0,
-    "palette_weight": 0.0,
-    "padding": "zero",
-}
 
 
 @dataclass

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from demitasse._support.images import digest
-from demitasse.options import StyleOptions
-from demitasse.style.checkpoint import FIRST_OBJECTIVE, Progress, Run
+from demitasse.options import FIRST_OBJECTIVE, StyleOptions
+from demitasse.style.checkpoint import Progress, Run
 from demitasse.style.io.results import Result, Step
 from demitasse.style.io.run_files import INCIDENTAL, RunFiles
 from demitasse.style.pyramid import Pyramid

@@ -12,8 +12,7 @@ from typing import Any
 
 from demitasse._support.errors import InputError
 from demitasse._support.files import unreadable
-from demitasse.options import BACKBONES, STARTS, StyleOptions, as_list
-from demitasse.style.checkpoint import FIRST_OBJECTIVE
+from demitasse.options import BACKBONES, FIRST_OBJECTIVE, STARTS, StyleOptions, as_list
 from demitasse.style.io import settings
 from demitasse.style.io.settings import Settings
 

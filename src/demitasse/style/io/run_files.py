@@ -15,9 +15,9 @@ from typing import Any
 
 from demitasse._support import files, saving
 from demitasse._support.errors import InputError
-from demitasse.options import StyleOptions
+from demitasse.options import FIRST_OBJECTIVE, StyleOptions
 from demitasse.style import checkpoint
-from demitasse.style.checkpoint import FIRST_OBJECTIVE, Progress, Run
+from demitasse.style.checkpoint import Progress, Run
 from demitasse.style.io import settings
 from demitasse.style.io.results import Result, Step
 

@@ -122,9 +122,15 @@ class Objective:
         by_totals, gradient = torch.autograd.grad(loss, totals), torch.zeros_like(image)
         for tile in self.tiles:
             seen, sums = recorded.pop() if recorded else self._recorded(image, tile)
-            tile.add_gradient(gradient, torch.autograd.grad(sums, seen, by_totals)[0])
+            tile.add_gradient(gradient, torch.autograd.grad(_dot(sums, by_totals), seen)[0])
         self.ranks.add_up([gradient])
         return loss.detach(), gradient
+
+
+@torch.enable_grad()
+def _dot(sums: Sequence[Tensor], gradients: Sequence[Tensor]) -> Tensor:
+    """Given the gradients themselves, autograd would import SymPy to check their shapes, which takes 0.2 s."""
+    return torch.stack([own.flatten() @ other.flatten() for own, other in zip(sums, gradients, strict=True)]).sum()
 
 
 def _add_to(totals: Sequence[Tensor], sums: Sequence[Tensor]) -> None:

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from demitasse.style.optim.preconditioner import Guess, weigh
 
-HISTORY = 6  # Longer ones converge no faster.
+HISTORY = 6  # Twice as long saves only a twentieth of the steps, even of a long run.
 _FIRST_STEP = 0.02  # Root mean square, in units of the pixels.
 _BOLDNESS = 1.7  # Kinks of the ReLUs pass for curvature, so the usual scale of the first guess is too timid.
+_RENEWAL = 0.4  # The latest step's share in that scale. Taken whole, it would swing from step to step.
 
 Evaluate = Callable[[Tensor], tuple[Tensor, Tensor]]  # From a picture to its loss and gradient.
 
@@ -99,7 +100,8 @@ def _advance(state: State, evaluate: Evaluate, wraps: bool) -> None:
     if loss < state.losses[-1] and math.isfinite(stiffness):
         if curvature > 0 and stiffness > 0:
             _remember(state, step, change)
-            state.scale = _BOLDNESS * curvature / stiffness
+            scale = _BOLDNESS * curvature / stiffness
+            state.scale = scale**_RENEWAL * (state.scale or scale) ** (1 - _RENEWAL)
         state.x, state.gradient, state.length = trial, gradient, 1.0
         state.losses.append(loss)
     else:
