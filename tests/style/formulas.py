@@ -96,6 +96,7 @@ def default_loss(
     distances = [_wasserstein] * 3 + [_relative] * 2 * (start is None)
     for layer, share, distance in zip(_STYLE, (3, 3, 3, 2, 1), distances, strict=False):
         loss += style_weight * share / 12 * distance(_gram(own[layer]), _gram(style[layer]))
+    detail_weight *= 1 if start is None else 0.3
     loss += detail_weight * (0.4 * _detail(x, photo, 2, 1) + 0.6 * _detail(x, photo, 4, 4))
     loss += 30 * content_weight * max(1 - style_weight / 20, 0) ** 2 * _anchor(bare[0], bare[1])
     return loss + tv_weight * _total_variation(x[:, :, 16:-15, 16:-15], image.width * image.height)

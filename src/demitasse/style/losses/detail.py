@@ -17,6 +17,7 @@ from demitasse.style.tiling.tiles import Tile
 _NOISE = 0.004**2  # The mean square of a band that holds only a camera's noise.
 _NEAR = 8  # Pixels. An edge makes its surroundings count: a cheek between an eye and a mouth, but no open sky.
 _HALF = 0.5  # A place counts half where the band has this share of its mean energy.
+_HELD = 0.3  # Of the weight, at a fine size. Its start has the photograph's detail, and more would undo the strokes.
 
 
 def _blurred(x: Tensor, radius: int) -> Tensor:
@@ -67,7 +68,8 @@ class Detail(Term):
             return []
         whole = tiled.tiling.whole(targets.height, targets.width)
         seen = whole.seen_in(targets.content)
-        return [cls(band, band.of(seen, whole), options.detail_weight * band.share) for band in _BANDS]
+        weight = options.detail_weight * (1 if targets.held is None else _HELD)
+        return [cls(band, band.of(seen, whole), weight * band.share) for band in _BANDS]
 
     @property
     def sum_shapes(self) -> list[tuple[int, ...]]:
