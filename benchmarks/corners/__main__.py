@@ -16,6 +16,7 @@ DATA = Path(__file__).parents[1] / "results/corners.json"
 PARTS = {
     "layers": layers.rows,
     "nets": nets.against_opencv,
+    "int16": nets.in_int16,
     "modules": nets.against_pytorch,
     "style": style.rows,
     "commands": commands.rows,

@@ -58,6 +58,10 @@ def _paths(name, folder):
     return files(name) if name in TRAINED else random_weights(name, folder)
 
 
+def _title(name, x, count):
+    return f"{name} {'×'.join(map(str, x.shape))}" + (", one thread" if count == 1 else "")
+
+
 def _beside_opencv(title, ours, theirs):
     times = race({"ours": ours, "OpenCV": theirs}, always=["ours", "OpenCV"])
     return title, times["ours"], "OpenCV", times["OpenCV"]
@@ -112,7 +116,7 @@ def against_opencv(folder):
         x = photograph(name, dt.load(*(paths := _paths(name, folder))), batch, sides)
         with threads(count):
             cv2.setNumThreads(count)
-            yield _net_beside_opencv(f"{name} {'×'.join(map(str, x.shape))}" + ", one thread" * (count == 1), paths, x)
+            yield _net_beside_opencv(_title(name, x, count), paths, x)
     yield from _made_up_nets(folder)
     generator = random.Random(0)
     for name, sizes, shape in (
@@ -135,6 +139,15 @@ def against_opencv(folder):
 def _beside(title, ours, who, theirs):
     times = race({0: ours, 1: theirs}, always=[0, 1], pool=lambda _: "")
     return title, times[0], who, times[1]
+
+
+def in_int16(folder):
+    for name, batch, sides, count in NETS:
+        x = photograph(name, dt.load(*(paths := _paths(name, folder))), batch, sides)
+        rounded, exact = (dnn.readNetFromCaffe(*paths) for _ in range(2))
+        rounded.setPreferableTarget(dnn.DNN_TARGET_CPU_FP16)
+        with threads(count):
+            yield _beside(_title(name, x, count), through_dnn(rounded, x), "float32", through_dnn(exact, x))
 
 
 def _plainly(call):

@@ -195,9 +195,9 @@ class Pyramid:
             yield from self._steps_at_size(self._leave_size())
 
     def final_loss(self, last: Step) -> float:
-        """That of the picture as it is saved, by the final size's objective, with features in float32."""
+        """That of the picture as it is saved, by the final size's objective, in float32."""
         self.progress.state, objective = None, self._objective
-        if not objective or self.stylizer.encoder_for().backbone.dtype != torch.float32:
+        if not objective or self.stylizer.dtype != torch.float32:
             objective = None  # Frees its targets first.
             objective = self._new_objective(*self._targets(self._stages[0], torch.float32))
         saved = tensors.as_tensor(last.image.convert("RGB"), self.canvas.size, self.stylizer.device)

@@ -21,8 +21,9 @@ def compile_kernels() -> None:
     precision = choose_type(StyleOptions(), CPU)
     (rounded_gram if precision == torch.int16 else gram)(x, alpha=1.0).sum().backward()
     tv_loss(torch.ones(1, 3, 512, 512, requires_grad=True)).backward()
-    convolution = Convolution(Window((3, 3), (1, 1), (1, 1)), activation=RELU, in_int16=precision == torch.int16)
-    convolve(x, Filters(torch.ones(64, 64, 3, 3), torch.ones(64)), convolution)
+    for dtype in torch.float32, precision:  # The final loss is in float32.
+        convolution = Convolution(Window((3, 3), (1, 1), (1, 1)), activation=RELU, in_int16=dtype == torch.int16)
+        convolve(x, Filters(torch.ones(64, 64, 3, 3), torch.ones(64)), convolution)
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ class Step(_Picture):
 
 @dataclass(frozen=True)
 class Result(_Picture):
-    loss: float  # The objective's value for `image`, with features and sums in float32.
+    loss: float  # The objective's value for `image`, computed in float32.
     path: Path | None = None  # Where the run saved it.
 
     @classmethod

@@ -56,10 +56,10 @@ class Runs(NamedTuple):
     """Where a row of a left factor is: in `down` by `across` runs of adjacent values."""
 
     length: int
-    down: int = 1
-    down_pitch: int = 0
-    across: int = 1
-    across_pitch: int = 0
+    down: int
+    down_pitch: int
+    across: int
+    across_pitch: int
 
 
 @inline
