@@ -32,7 +32,7 @@ def test_only_a_request_rounds_the_products(model):
     exact, rounded = run(dt.load(*model)), run(dt.load(*model, precision="int16"))
     assert torch.equal(exact, run(dt.load(*model, precision="float32")))
     assert 1e-4 < (rounded - exact).abs().max() / exact.abs().max() < 5e-3
-    with pytest.raises(ValueError, match="precision must be 'float32' or 'int16', got 'auto'"):
+    with pytest.raises(ValueError, match="precision must be one of 'float32', 'int16', got 'auto'"):
         dt.load(*model, precision="auto")
 
 

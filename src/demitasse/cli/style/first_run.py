@@ -14,7 +14,7 @@ _ROOM = 4e9  # Bytes that must be free, for a second PyTorch beside the run.
 
 
 def _mark_of_a_run() -> Path | None:
-    """A file in Numba's cache, if it has one. Asking the kernels would need PyTorch, whose import is time to use."""
+    """A file in Numba's cache, if it has one. The kernels cannot be asked until PyTorch is imported, which is late."""
     import numba
 
     try:

@@ -83,7 +83,7 @@ def _trial(state: State, guess: Guess) -> Tensor:
 
 def _retreat(state: State, loss: float, slope: float) -> None:
     if slope >= 0 or state.length < 0.01:  # The history misleads.
-        state.pairs = 0
+        state.pairs, state.scale = 0, 0.0
     rise = loss - state.losses[-1] - slope
     state.length *= min(max(-slope / (2 * rise), 0.1), 0.5) if 0 < rise < math.inf else 0.25
     state.losses.append(state.losses[-1])
